@@ -1,0 +1,1 @@
+"""Hierarchical Bayesian inference for gravitational lensing."""

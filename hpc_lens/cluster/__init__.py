@@ -1,0 +1,1 @@
+"""A galaxy cluster's model and its hierarchical posterior."""

@@ -1,0 +1,121 @@
+"""A cluster lens model as immutable plain data.
+
+Positions are arcsec from the reference point, x to the west and y to the north. Angles are degrees
+anticlockwise from +x. Ellipticity is (a^2 - b^2) / (a^2 + b^2). Radii are arcsec.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from hpc_lens.cluster.priors import Value
+from hpc_lens.engines.protocol import CriticalPoint, Image, SourceMode
+
+
+@dataclass(frozen=True)
+class Halo:
+    """One mass component with parameters of its own: a halo, a single galaxy, external shear."""
+
+    id: str
+    profile: str
+    z: float
+    parameters: Mapping[str, Value]
+    """Every parameter that the profile declares."""
+
+
+@dataclass(frozen=True)
+class Kinematics:
+    """A stellar velocity dispersion in km/s, averaged within an aperture's radius in arcsec."""
+
+    sigma: float
+    error: float
+    aperture: float
+
+
+@dataclass(frozen=True)
+class Galaxy:
+    id: str
+    x: float
+    y: float
+    mag: float
+    ellipticity: float = 0.0
+    angle: float = 0.0
+    kinematics: Kinematics | None = None
+    """A measured galaxy always has a free dispersion, tied to this by Eq. 12."""
+    free: bool = False
+    """Whether an unmeasured galaxy may scatter off the relation, by Eq. 13."""
+    r_eff: float | None = None
+    """Half-light radius, for the fundamental plane."""
+
+
+@dataclass(frozen=True)
+class Population:
+    """dPIE galaxies that share scaling relations (Bergamini et al. 2021, Eqs. 4, 5 and 11).
+
+    With L = 10^(0.4 (mag_ref - mag)), `parameters` holds:
+
+    - `sigma_ref`, and one of
+        - `alpha`: sigma = sigma_ref L^alpha;
+        - `vdslope`, which is LENSTOOL's 1 / alpha;
+        - `plane_a` and `plane_b`, the fundamental plane
+          log10 r_eff = plane_a log10 sigma + plane_b mu_eff + constant,
+          through sigma_ref at mag_ref and r_eff_ref;
+    - `r_core_ref` and `beta_core`: r_core = r_core_ref L^beta_core;
+    - `r_cut_ref`, and one of
+        - `beta_cut`: r_cut = r_cut_ref L^beta_cut;
+        - `slope`, which is LENSTOOL's 2 / beta_cut;
+        - `gamma`: total mass goes as L^(1 + gamma) for a galaxy on the relation;
+    - `scatter`, unless the relation has none.
+    """
+
+    id: str
+    z: float
+    mag_ref: float
+    galaxies: tuple[Galaxy, ...]
+    parameters: Mapping[str, Value]
+    aperture: float | None = None
+    """The aperture in which the relation's sigma is averaged. None means LENSTOOL's fiducial sigma,
+    and is only possible without kinematics."""
+    scatter_unit: Literal["km/s", "fraction"] = "km/s"
+    tolerance: float = 5.0
+    r_eff_ref: float = 1.0
+
+
+@dataclass(frozen=True)
+class Family:
+    """The images of one source."""
+
+    id: str
+    z: Value | str
+    """A string is the id of the family whose redshift this one shares."""
+    images: tuple[Image, ...]
+
+
+@dataclass(frozen=True)
+class Cosmology:
+    H0: Value = 70.0
+    omega_m: Value = 0.3
+    omega_x: Value | None = None
+    """Dark energy density. None keeps the universe flat."""
+    w: Value = -1.0
+    wa: Value = 0.0
+
+
+@dataclass(frozen=True)
+class ClusterModel:
+    reference: tuple[float, float]
+    """RA and Dec of the origin, in degrees."""
+    halos: tuple[Halo, ...] = ()
+    populations: tuple[Population, ...] = ()
+    families: tuple[Family, ...] = ()
+    critical_points: tuple[CriticalPoint, ...] = ()
+    cosmology: Cosmology = Cosmology()
+    source: SourceMode = "marginalised"
+    extra_error: Value = 0.0
+    """Arcsec, added in quadrature to every position error."""
+    lost_penalty: float | None = None
+    """What a lost image takes from ln L (the paper: 100). None means zero likelihood."""
+    extent: tuple[float, float, float, float] | None = field(default=None, compare=False)
+    """The default region for maps: x_min, x_max, y_min, y_max."""
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What the reader wants the user to know, such as members left out."""

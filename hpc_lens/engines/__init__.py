@@ -1,0 +1,1 @@
+"""Lensing codes, which score mass components against multiple images."""

@@ -1,0 +1,25 @@
+"""The failures that users see as a message and an exit status, never as a traceback."""
+
+from os import PathLike
+
+
+class HpcLensError(Exception):
+    """Something went wrong that is not the input's fault."""
+
+    exit_status = 1
+
+
+class InputError(HpcLensError):
+    """A file or an option is wrong. The message starts with the file and line, where known."""
+
+    exit_status = 2
+
+    def __init__(
+        self, cause: str, path: str | PathLike[str] | None = None, line: int | None = None
+    ) -> None:
+        place = "" if path is None else f"{path}: " if line is None else f"{path}, line {line}: "
+        super().__init__(place + cause)
+
+
+class EngineError(HpcLensError):
+    """A lensing code crashed, hung, wrote nonsense or disagreed with the native engine."""

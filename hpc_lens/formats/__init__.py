@@ -1,0 +1,1 @@
+"""Readers and writers between users' files and models."""

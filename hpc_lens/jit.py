@@ -1,0 +1,37 @@
+"""How this package compiles with numba.
+
+Compiled code may call compiled code of its own folder alone: numba's cache watches one file per
+function, so the cache name here carries a digest of that folder's other kernels too.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Reassociation lets sums vectorise. Infinities and NaNs keep their meaning.
+OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+
+
+@cache
+def source_digest(folder: Path) -> str:
+    """A short hash of the modules in `folder` that hold compiled code."""
+    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(s for s in sources if b"hpc_lens.jit" in s)).hexdigest()[:10]
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function on its first call, and keep the machine code on disk."""
+    function.__qualname__ += "_" + source_digest(Path(inspect.getfile(function)).parent)
+    return cast(Function, numba.njit(cache=True, **OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """Compile a function into each of its callers, so that their loops can vectorise."""
+    return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))

@@ -1,0 +1,1 @@
+"""What a run turns into: summaries, maps, predictions, reports and exports."""

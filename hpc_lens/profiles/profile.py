@@ -1,0 +1,69 @@
+"""What a mass profile declares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf, pi
+
+from hpc_lens.arrays import Floats
+
+COLUMNS = 7
+"""The most parameters that a profile may have."""
+
+CONSTANTS = 12
+"""The most constants that a profile may derive from them."""
+
+ARCSEC = 648000 / pi
+"""Arcsec in a radian."""
+
+LIGHT_SPEED = 299792.458
+"""km/s."""
+
+Field = tuple[float, float, float, float, float]
+"""The potential's derivatives by x, y, xx, yy and xy."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    unit: str
+    lenstool: str
+    """Its keyword in a LENSTOOL potential block."""
+    low: float = -inf
+    high: float = inf
+    period: float = 0.0
+    default: float | None = None
+    """None means that a model must give it."""
+
+
+X = Parameter("x", "arcsec", "x_centre", default=0.0)
+Y = Parameter("y", "arcsec", "y_centre", default=0.0)
+ELLIPTICITY = Parameter("ellipticity", "", "ellipticite", low=0.0, high=1.0, default=0.0)
+ANGLE = Parameter("angle", "deg", "angle_pos", period=180.0, default=0.0)
+SIGMA = Parameter("sigma", "km/s", "v_disp", low=0.0)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A lensing potential for D_ls / D_s = 1, in arcsec^2.
+
+    The functions are compiled with `hpc_lens.jit.inline`. `constants(p, d_lens)` turns a row of
+    parameters, and the angular diameter distance in Mpc, into a tuple `c` of floats. The others
+    take that tuple and a position in the lens plane.
+    """
+
+    name: str
+    lenstool: int | None
+    """LENSTOOL's `profil` number."""
+    parameters: tuple[Parameter, ...]
+    constants: Callable[[Floats, float], tuple[float, ...]]
+    field: Callable[[tuple[float, ...], float, float], Field]
+    potential: Callable[[tuple[float, ...], float, float], float]
+    slopes: Callable[..., tuple[float, ...]] | None = None
+    """`slopes(c, x, y, vx, vy)`: the derivatives of v . deflection by all COLUMNS parameters.
+    Without it, the engine takes central differences of `field`."""
+    circular: "Profile | None" = None
+    """A faster form, for components whose position is fixed and whose ellipticity is zero."""
+
+    @property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters]

@@ -1,0 +1,1 @@
+"""Markov chains and their diagnostics. Nothing here knows about lensing."""

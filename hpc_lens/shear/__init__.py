@@ -1,0 +1,1 @@
+"""Weak-lensing shear fields and their power spectra."""
