@@ -1,0 +1,41 @@
+"""What the environment says about how this process was started. Nothing here loads MPI."""
+
+import os
+from typing import NamedTuple
+
+ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+"""Threaded BLAS sums in another order, which would make chains depend on the machine's cores."""
+
+# Inside an allocation mpiexec starts its daemons through srun, so srun's variables come last.
+VARIABLES = (
+    ("Open MPI's mpiexec", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("a PMI launcher (MPICH's mpiexec, or srun --mpi=pmi2)", "PMI_RANK", "PMI_SIZE"),
+    ("srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+SLURM_SPECIAL_STEPS = 0xFFFFFFF0  # the batch script and salloc's shell have ids above this
+
+
+class Launcher(NamedTuple):
+    name: str
+    rank: int
+    size: int
+
+
+def detect() -> Launcher | None:
+    """The launcher that started several copies of this program, if one did."""
+    for name, rank, size in VARIABLES:
+        if size in os.environ:
+            if name == "srun" and int(os.environ.get("SLURM_STEP_ID", 0)) > SLURM_SPECIAL_STEPS:
+                return None
+            found = Launcher(name, int(os.environ.get(rank, 0)), int(os.environ[size]))
+            return found if found.size > 1 else None
+    return None
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which under SLURM is fewer than the node has."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

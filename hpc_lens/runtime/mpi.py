@@ -1,0 +1,156 @@
+"""schwimmbad's MPIPool, made to idle cheaply and to fail loudly."""
+
+import atexit
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from functools import cache
+from math import inf
+from typing import Any
+
+from hpc_lens.errors import HpcLensError, InputError
+from hpc_lens.runtime import launcher, tasks
+from hpc_lens.runtime.signals import leave_signals_to_master
+
+LONGEST_NAP = 1e-3  # seconds
+GRACE = 3.0  # seconds that busy workers get to finish, once the job has failed
+
+NO_LIBRARY = (
+    "no MPI library could be loaded. Install the mpi extra (pip install '.[mpi]' in the source "
+    "folder), load your site's MPI module, or name its libmpi.so in MPI4PY_LIBMPI"
+)
+MATCH_LAUNCHER = (
+    "Use the launcher of that library: for MPICH its own mpiexec or `srun --mpi=pmi2`, for Open "
+    "MPI its own mpiexec or `srun --mpi=pmix`. Or name the launcher's libmpi.so in MPI4PY_LIBMPI. "
+    "In a container, leave out --cleanenv"
+)
+
+
+def load_mpi() -> Any:
+    """mpi4py's MPI module. Importing it initialises MPI."""
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise HpcLensError(NO_LIBRARY) from error
+    return MPI
+
+
+def library_name(mpi: Any) -> str:
+    name, version = mpi.get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def wait_for(ready: Callable[[], Any], timeout: float = inf) -> bool:
+    """Poll, with naps that grow with the wait. MPI's own waits spin at a whole core."""
+    start = time.monotonic()
+    while not ready():
+        waited = time.monotonic() - start
+        if waited > timeout:
+            return False
+        time.sleep(min(waited / 32, LONGEST_NAP))
+    return True
+
+
+class DozingComm:
+    """The part of a communicator that MPIPool uses. It sleeps while it waits."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm = comm
+        self.size = comm.size
+        self.Get_rank, self.Get_size = comm.Get_rank, comm.Get_size
+        self.unanswered = 0
+
+    def send(self, message: Any, dest: int, tag: int) -> None:
+        self.comm.send(message, dest, tag)
+        self.unanswered += message is not None
+
+    def ssend(self, message: Any, dest: int, tag: int) -> None:
+        wait_for(self.comm.isend(message, dest, tag).Test)
+
+    def Probe(self, **_: int) -> None:
+        wait_for(self.comm.Iprobe)
+
+    def Iprobe(self, **_: int) -> bool:
+        # MPIPool calls this in a tight loop. While a worker is free, it should be fed first.
+        return self.unanswered == self.size - 1 and wait_for(self.comm.Iprobe)
+
+    def recv(self, **where: Any) -> Any:
+        wait_for(self.comm.Iprobe)
+        self.unanswered -= 1
+        return self.comm.recv(**where)
+
+    def drain(self, timeout: float = inf) -> bool:
+        """Discard the replies to a map that failed. False if some do not come in time."""
+        deadline = time.monotonic() + timeout
+        while self.unanswered and wait_for(self.comm.Iprobe, deadline - time.monotonic()):
+            self.recv()
+        return not self.unanswered
+
+
+class World:
+    """The master's view of all ranks. Workers stay in the constructor until the master exits."""
+
+    def __init__(self, comm: Any) -> None:
+        from schwimmbad import MPIPool
+
+        self.comm = DozingComm(comm)
+        if comm.rank:
+            os.environ.update(launcher.ONE_THREAD)
+            leave_signals_to_master()
+            limit_threads()
+        # Never closed here: MPIPool closes itself at exit, and a second close hangs srun.
+        self.pool = MPIPool(self.comm)
+        self.size: int = self.pool.size
+        atexit.register(self.abort_if_stuck)
+
+    def map(self, packed: Iterable[bytes]) -> list[Any]:
+        self.comm.drain()
+        # MPIPool deals from the end of its list, and its callback sees replies as they come.
+        results: dict[int, Any] = {}
+
+        def receive(reply: bytes) -> None:
+            results[id(reply)] = tasks.unpack(reply)
+
+        replies = self.pool.map(tasks.execute, list(packed)[::-1], callback=receive)
+        return [results[id(reply)] for reply in reversed(replies)]
+
+    def each(self, function: Callable[[Any], Any], argument: Any = None) -> list[Any]:
+        """Call a function once on every worker. The results are in order of rank."""
+        self.comm.drain()
+        packed, ranks = tasks.pack(function, argument), range(1, self.size + 1)
+        for rank in ranks:
+            self.comm.send((tasks.execute, packed), rank, 0)
+        return [tasks.unpack(self.comm.recv(source=rank)) for rank in ranks]
+
+    def abort_if_stuck(self) -> None:
+        if not self.comm.drain(GRACE):
+            sys.stdout.flush()
+            self.comm.comm.Abort(1)
+
+
+def limit_threads() -> None:
+    from threadpoolctl import threadpool_limits
+
+    threadpool_limits(1)
+
+
+@cache
+def join_world() -> World:
+    """Return on the master. Every other rank serves it from here on, and then exits."""
+    started = launcher.detect()
+    assert started is not None
+    try:
+        mpi = load_mpi()
+        if mpi.COMM_WORLD.size != started.size:
+            raise InputError(
+                f"{started.name} started {started.size} copies, but each sees an MPI world of size "
+                f"{mpi.COMM_WORLD.size}: the launcher does not match the MPI library, "
+                f"{library_name(mpi)}. {MATCH_LAUNCHER}"
+            )
+    except HpcLensError as error:
+        if started.rank == 0:
+            raise
+        time.sleep(GRACE)  # launchers kill all copies when one fails: let the first one speak
+        sys.exit(error.exit_status)
+    return World(mpi.COMM_WORLD)

@@ -1,0 +1,50 @@
+"""Requests to stop: signals, and a file for jobs whose ranks a signal cannot safely reach."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+STOP_FILE = "HPC_LENS_STOP_FILE"
+
+
+def leave_signals_to_master() -> None:
+    """Workers finish their task, so that the master can checkpoint. Their children inherit this."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+class StopRequest:
+    def __init__(self) -> None:
+        self.received: signal.Signals | None = None
+
+    def handle(self, number: int, frame: FrameType | None) -> None:
+        if number == self.received == signal.SIGINT:
+            raise KeyboardInterrupt  # the second Ctrl-C does not wait for the step to end
+        self.received = signal.Signals(number)
+
+    @property
+    def reason(self) -> str | None:
+        """Why the run should stop now, if it should."""
+        if self.received is not None:
+            return self.received.name
+        if os.environ.get(STOP_FILE) and Path(os.environ[STOP_FILE]).exists():
+            return "the stop file"
+        return None
+
+
+@contextmanager
+def catch_stop_requests() -> Iterator[StopRequest]:
+    """Within this block, INT, TERM and USR1 are noted instead of ending the process."""
+    request = StopRequest()
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, request.handle) for number in numbers}
+    try:
+        yield request
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

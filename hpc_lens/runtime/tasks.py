@@ -1,0 +1,73 @@
+"""The worker's side of every pool: shared objects, and tasks whose failures travel home."""
+
+import os
+import pickle
+import socket
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from hpc_lens.errors import HpcLensError
+
+T = TypeVar("T")
+
+FACTORIES: dict[int, Callable[[], Any]] = {}
+# By process id too: a forked worker must not use its parent's engine, nor that engine's folder.
+BUILT: dict[tuple[int, int], Any] = {}
+
+
+@dataclass(frozen=True)
+class Handle(Generic[T]):
+    """Stands for an object that each process builds on first use."""
+
+    key: int
+
+    def get(self) -> T:
+        slot = (os.getpid(), self.key)
+        if slot not in BUILT:
+            BUILT[slot] = FACTORIES[self.key]()
+        return BUILT[slot]
+
+
+def register(entry: tuple[int, Callable[[], Any]]) -> None:
+    key, factory = entry
+    FACTORIES[key] = factory
+
+
+def release(keys: list[int]) -> None:
+    """Forget these shared objects, closing those that this process built."""
+    for key in reversed(keys):
+        FACTORIES.pop(key, None)
+        built = BUILT.pop((os.getpid(), key), None)
+        if hasattr(built, "close"):
+            built.close()
+
+
+def pack(function: Callable[[Any], Any], task: Any) -> bytes:
+    return pickle.dumps((function, task), pickle.HIGHEST_PROTOCOL)
+
+
+def execute(packed: bytes) -> bytes:
+    """Run a packed task. Nothing escapes: under MPI that would hang the job or hide the fault."""
+    try:
+        function, task = pickle.loads(packed)
+        return pickle.dumps((function(task), None), pickle.HIGHEST_PROTOCOL)
+    except HpcLensError as error:
+        return pickle.dumps((None, error))
+    except BaseException as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        failure = HpcLensError(
+            f"a worker on {socket.gethostname()} failed in {place.name} "
+            f"({place.filename}, line {place.lineno}): {type(error).__name__}: {error}"
+        )
+        failure.add_note(traceback.format_exc())
+        return pickle.dumps((None, failure))
+
+
+def unpack(reply: bytes) -> Any:
+    """A task's result, or its failure raised."""
+    result, failure = pickle.loads(reply)
+    if failure is not None:
+        raise failure
+    return result
