@@ -4,6 +4,7 @@ Positions are arcsec from the reference point, x to the west and y to the north.
 anticlockwise from +x. Ellipticity is (a^2 - b^2) / (a^2 + b^2). Radii are arcsec.
 """
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -119,3 +120,10 @@ class ClusterModel:
     """The default region for maps: x_min, x_max, y_min, y_max."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     """What the reader wants the user to know, such as members left out."""
+
+    @property
+    def z_main(self) -> float:
+        """The cluster's redshift: that of most components, or of the first in a tie."""
+        redshifts = [halo.z for halo in self.halos]
+        redshifts += [population.z for population in self.populations for _ in population.galaxies]
+        return Counter(redshifts).most_common(1)[0][0]

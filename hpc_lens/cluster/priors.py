@@ -1,7 +1,8 @@
 """Prior distributions of single parameters, as plain data."""
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, sqrt
+from statistics import NormalDist
 from typing import Literal
 
 
@@ -20,6 +21,20 @@ class Prior:
     sd: float = 1.0
     start: float | None = None
     """The value that `evaluate` uses, in bounds or not. None means the median."""
+
+    def centre(self) -> float:
+        """The start value, or else the median."""
+        if self.start is not None:
+            return self.start
+        if self.kind == "gaussian":
+            normal = NormalDist(self.mean, self.sd)
+            half = (normal.cdf(self.low) + normal.cdf(self.high)) / 2
+            return (
+                normal.inv_cdf(half) if 0 < half < 1 else min(max(self.mean, self.low), self.high)
+            )
+        return (
+            sqrt(self.low * self.high) if self.kind == "log-uniform" else (self.low + self.high) / 2
+        )
 
 
 Value = float | Prior

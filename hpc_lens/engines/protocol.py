@@ -73,6 +73,8 @@ class Setup:
     critical_points: tuple[CriticalPoint, ...]
     source: SourceMode
     lost_penalty: float | None
+    z_main: float
+    """The cluster's redshift."""
     start: Scene
     """Any one scene, which gives the values that never vary."""
     varying: Scene
@@ -94,6 +96,8 @@ class Fit(NamedTuple):
     predicted: Floats
     """(images, 2) positions. A lost image's row means nothing."""
     lost: Bools
+    sources: Floats | None = None
+    """(families, 2) positions, if the engine knows them."""
 
 
 class Engine(Protocol):

@@ -43,7 +43,7 @@ def _radii(p: Floats) -> tuple[float, float, float]:
 
 
 @inline
-def constants(p: Floats, d_lens: float) -> Constants:
+def constants(p: Floats, d_lens: float, hubble: float) -> Constants:
     core, cut, b = _radii(p)
     root = sqrt(max(1 - p[2] ** 2, 1e-12))
     eps = max(p[2] / (1 + root), LEAST_EPS)
@@ -185,7 +185,7 @@ def slopes(c: Constants, x: float, y: float, vx: float, vy: float) -> Constants:
 
 
 @inline
-def circular_constants(p: Floats, d_lens: float) -> Constants:
+def circular_constants(p: Floats, d_lens: float, hubble: float) -> Constants:
     core, cut, b = _radii(p)
     return p[0], p[1], core, cut, b, 2 / max(p[4], 1e-100)
 
@@ -242,4 +242,5 @@ PROFILE = Profile(
         "circular_dpie", 81, PARAMETERS,
         circular_constants, circular_field, circular_potential, circular_slopes,
     ),
+    potential_ellipticity=lambda e: 2 * e / (1 + e * e),
 )  # fmt: skip

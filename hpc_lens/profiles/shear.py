@@ -1,6 +1,6 @@
 """External shear and a mass sheet, LENSTOOL's profile 14.
 
-    psi = kappa (x^2 + y^2) / 2 + gamma (x'^2 - y'^2) / 2,  with x' along `angle`
+psi = kappa (x^2 + y^2) / 2 + gamma (x'^2 - y'^2) / 2,  with x' along `angle`
 """
 
 from math import cos, radians, sin
@@ -11,7 +11,7 @@ from hpc_lens.profiles.profile import ANGLE, Field, Parameter, Profile
 
 
 @inline
-def constants(p: Floats, d_lens: float) -> tuple[float, ...]:
+def constants(p: Floats, d_lens: float, hubble: float) -> tuple[float, ...]:
     gamma1, gamma2 = p[0] * cos(radians(2 * p[1])), p[0] * sin(radians(2 * p[1]))
     return p[2] + gamma1, p[2] - gamma1, gamma2
 

@@ -1,0 +1,212 @@
+"""A model's free parameters as one vector, theta, and the scene that any theta stands for."""
+
+from dataclasses import dataclass, replace
+from itertools import compress
+from math import inf
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.cluster import members as relations
+from hpc_lens.cluster.aperture import spline_table
+from hpc_lens.cluster.members import HYPERPARAMETERS, Members
+from hpc_lens.cluster.model import ClusterModel, Population
+from hpc_lens.cluster.priors import Prior, Value
+from hpc_lens.cluster.scenes import HYPER, Wiring, expand
+from hpc_lens.engines.protocol import Component, Scene, Setup
+from hpc_lens.errors import InputError
+from hpc_lens.profiles import profiles
+from hpc_lens.profiles.profile import COLUMNS
+
+POSITIVE = {"sigma_ref", "scatter", "r_cut_ref", "r_core_ref", "H0", "omega_m"}
+
+
+@dataclass(frozen=True)
+class FreeParameter:
+    name: str
+    unit: str
+    prior: Prior | None
+    """Cut to the physical range. None for a galaxy that scatters around its relation."""
+
+    @property
+    def period(self) -> float:
+        periodic = self.prior is not None and self.prior.kind == "periodic"
+        return self.prior.high - self.prior.low if self.prior and periodic else 0.0
+
+
+class Layout:
+    """The order is hyperparameters, halos, redshifts, cosmology, extra error, then galaxies."""
+
+    def __init__(self, model: ClusterModel) -> None:
+        self.model = model
+        self.parameters: list[FreeParameter] = []
+        self._links: list[tuple[int, int, float]] = []
+        self._rows = len(model.halos) + sum(len(p.galaxies) for p in model.populations)
+        self._z = COLUMNS * self._rows
+        self._cosmology = self._z + len(model.families)
+        self._hyper = self._cosmology + 6
+        self._fixed = np.zeros(self._hyper + HYPER * len(model.populations))
+        self._nested: list[tuple[int, int]] = []
+
+        self._add_hyperparameters()
+        self._add_halos()
+        self._add_background()
+        self.members = self._add_galaxies()
+        slot, parameter, sign = np.array(self._links).reshape(-1, 3).T.copy()
+        slots = slot.astype(np.int64)
+        nested = [pair for pair in self._nested if np.isin(pair, slots).any()]
+        self.wiring = Wiring(
+            self._fixed, slots, parameter.astype(np.int64), sign, len(model.halos),
+            np.array(nested, dtype=np.int64).reshape(-1, 2),
+        )  # fmt: skip
+
+        self.names = [parameter.name for parameter in self.parameters]
+        self.start = np.array([p.prior.centre() if p.prior else np.nan for p in self.parameters])
+        relation = np.concatenate([[], *(d[0] for d in self.dispersions(self.start).values())])
+        scattered = (self.members.parameter >= 0) & np.isnan(self.members.measured)
+        self.start[self.members.parameter[scattered]] = relation[scattered]
+        self.setup = self._setup()
+
+    def scene(self, theta: Floats) -> Scene:
+        theta = np.ascontiguousarray(theta, dtype=float)
+        return self.as_scene(expand(self.wiring, self.members, theta)[0])
+
+    def as_scene(self, numbers: Floats) -> Scene:
+        """A view of the vector that `Wiring` describes."""
+        return Scene(
+            numbers[: self._z].reshape(self._rows, COLUMNS),
+            numbers[self._z : self._cosmology],
+            numbers[self._cosmology : self._hyper - 1],
+            numbers[self._hyper - 1 : self._hyper],
+        )
+
+    def dispersions(self, theta: Floats) -> dict[str, tuple[Floats, Floats, Floats]]:
+        """By population: the relation's sigma, each galaxy's own, and the scatter in km/s."""
+        theta = np.ascontiguousarray(theta, dtype=float)
+        numbers = expand(self.wiring, self.members, theta)[0]
+        hyper = numbers[self._hyper :].reshape(-1, HYPER)
+        relation, scatter = relations.relation_table(self.members, hyper)
+        index, first = self.members.parameter, self.members.first
+        own = np.where(index < 0, relation, np.append(theta, np.nan)[index])
+        return {
+            population.id: (relation[a:b], own[a:b], np.nan_to_num(scatter[a:b]))
+            for population, a, b in zip(self.model.populations, first[:-1], first[1:], strict=True)
+        }
+
+    def _add(
+        self, slot: int, name: str, unit: str, value: Value, low: float = -inf, high: float = inf
+    ) -> None:
+        if isinstance(value, Prior):
+            self._fixed[slot] = 0.0
+            self._links.append((slot, len(self.parameters), 1.0))
+            self._free(name, unit, value, low, high)
+        else:
+            self._fixed[slot] = value
+
+    def _free(self, name: str, unit: str, prior: Prior, low: float, high: float) -> None:
+        cut = replace(prior, low=max(prior.low, low), high=min(prior.high, high))
+        if not cut.low < cut.high:
+            raise InputError(f"the prior of {name} is empty within its range, {low:g} to {high:g}")
+        self.parameters.append(FreeParameter(name, unit, cut))
+
+    def _follow(self, slot: int, leader: int, sign: float = 1.0, offset: float = 0.0) -> None:
+        self._fixed[slot] = offset + sign * self._fixed[leader]
+        self._links += [(slot, parameter, sign) for s, parameter, _ in self._links if s == leader]
+
+    def _add_hyperparameters(self) -> None:
+        for index, population in enumerate(self.model.populations):
+            first = self._hyper + HYPER * index
+            for slot, (name, unit) in enumerate(HYPERPARAMETERS.items(), first):
+                fraction = name == "scatter" and population.scatter_unit == "fraction"
+                value, low = (
+                    population.parameters.get(name, np.nan),
+                    0 if name in POSITIVE else -inf,
+                )
+                self._add(slot, f"{population.id}.{name}", "" if fraction else unit, value, low)
+            self._nested.append((first + relations.CORE_REF, first + relations.CUT_REF))
+
+    def _add_halos(self) -> None:
+        for row, halo in enumerate(self.model.halos):
+            profile = profiles()[halo.profile]
+            slots = {name: slot for slot, name in enumerate(profile.names, COLUMNS * row)}
+            for p in profile.parameters:
+                value = halo.parameters[p.name]
+                self._add(slots[p.name], f"{halo.id}.{p.name}", p.unit, value, p.low, p.high)
+            if {"r_core", "r_cut"} <= slots.keys():
+                self._nested.append((slots["r_core"], slots["r_cut"]))
+
+    def _add_background(self) -> None:
+        model = self.model
+        slots = {family.id: slot for slot, family in enumerate(model.families, self._z)}
+        for family in model.families:
+            if not isinstance(family.z, str):
+                self._add(slots[family.id], f"z.{family.id}", "", family.z, model.z_main)
+        for family in model.families:
+            if isinstance(family.z, str):
+                self._follow(slots[family.id], slots[family.z])
+        for slot, name in enumerate(("H0", "omega_m", "omega_x", "w", "wa"), self._cosmology):
+            if (value := getattr(model.cosmology, name)) is None:
+                self._follow(slot, slot - 1, sign=-1.0, offset=1.0)
+            else:
+                unit, low = "km/s/Mpc" * (name == "H0"), 0 if name in POSITIVE else -inf
+                self._add(slot, f"cosmology.{name}", unit, value, low)
+        self._add(self._hyper - 1, "images.extra_error", "arcsec", model.extra_error, 0)
+
+    def _add_galaxies(self) -> Members:
+        populations = self.model.populations
+        rows = self.as_scene(self._fixed).table[len(self.model.halos) :]
+        columns, index = np.full((5, len(rows)), np.nan), np.full(len(rows), -1, dtype=np.int64)
+        galaxies = [(population, g) for population in populations for g in population.galaxies]
+        for g, (p, galaxy) in enumerate(galaxies):
+            rows[g, :4] = galaxy.x, galaxy.y, galaxy.ellipticity, galaxy.angle
+            columns[0, g] = 0.4 * np.log(10) * (p.mag_ref - galaxy.mag)
+            columns[1, g] = np.log(galaxy.r_eff / p.r_eff_ref) if galaxy.r_eff else 0.0
+            columns[2, g] = np.log(p.aperture) if p.aperture else np.nan
+            name = f"galaxy.{galaxy.id}.sigma"
+            if star := galaxy.kinematics:
+                index[g], columns[2:, g] = (
+                    len(self.parameters),
+                    (np.log(star.aperture), star.sigma, star.error),
+                )
+                tied = Prior(
+                    "gaussian", mean=star.sigma, sd=p.tolerance * star.error, start=star.sigma
+                )
+                self._free(name, "km/s", tied, 0, inf)  # Eq. 12
+            elif galaxy.free and p.parameters.get("scatter", 0) != 0:
+                index[g] = len(self.parameters)
+                self.parameters.append(FreeParameter(name, "km/s", None))
+        ln_light, ln_size, ln_aperture, measured, error = columns
+        return Members(
+            np.cumsum([0, *(len(p.galaxies) for p in populations)], dtype=np.int64),
+            np.array([p.scatter_unit == "fraction" for p in populations], dtype=np.int64),
+            ln_light, ln_size, ln_aperture, index, measured, error,
+            spline_table() if np.isfinite(ln_aperture).any() else np.zeros((0, 0)),
+        )  # fmt: skip
+
+    def _setup(self) -> Setup:
+        model = self.model
+        flags = np.zeros_like(self._fixed)
+        flags[self.wiring.slot] = 1
+        varying = self.as_scene(flags)
+        rows, first = varying.table[len(model.halos) :], self.members.first
+        for population, a, b in zip(model.populations, first[:-1], first[1:], strict=True):
+            rows[a:b, relations.SIGMA :] = _varying_masses(population)
+        rows[self.members.parameter >= 0, relations.SIGMA] = 1
+
+        described = [(halo.id, halo.profile, halo.z, halo.id) for halo in model.halos]
+        described += [(g.id, "dpie", p.z, p.id) for p in model.populations for g in p.galaxies]
+        components = tuple(
+            Component(*what, frozenset(compress(profiles()[what[1]].names, row)))
+            for what, row in zip(described, varying.table, strict=True)
+        )
+        return Setup(
+            components, tuple(family.images for family in model.families), model.critical_points,
+            model.source, model.lost_penalty, model.z_main, self.scene(self.start), varying,
+        )  # fmt: skip
+
+
+def _varying_masses(population: Population) -> tuple[bool, bool, bool]:
+    """Whether free hyperparameters can change its galaxies' sigma, r_core and r_cut."""
+    free = {name for name, value in population.parameters.items() if isinstance(value, Prior)}
+    core = {"r_core_ref", "beta_core"}
+    return bool(free), bool(free & core), bool(free - core - {"sigma_ref", "scatter"})

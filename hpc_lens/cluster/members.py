@@ -1,0 +1,162 @@
+"""Scaling relations: from a population's hyperparameters to its galaxies' dPIE parameters.
+
+    ln sigma  = ln sigma_ref  + s_light ln L + s_size ln(r_eff / r_eff_ref)
+    ln r_cut  = ln r_cut_ref  + t_light ln L + t_size ln(r_eff / r_eff_ref)
+    ln r_core = ln r_core_ref + beta_core ln L
+
+Every relation that `Population` describes is a choice of these exponents. Each function has an
+adjoint, which carries derivatives back the other way.
+"""
+
+from math import exp, isnan, log
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Floats, Ints
+from hpc_lens.cluster.aperture import deprojection
+from hpc_lens.jit import inline, kernel
+
+HYPERPARAMETERS = {
+    "alpha": "", "vdslope": "", "plane_a": "", "plane_b": "", "sigma_ref": "km/s",
+    "scatter": "km/s", "r_cut_ref": "arcsec", "beta_cut": "", "slope": "", "gamma": "",
+    "r_core_ref": "arcsec", "beta_core": "",
+}  # fmt: skip
+"""Names and units, in the order of a row of hyperparameters. Those not in use are NaN."""
+
+(
+    ALPHA, VDSLOPE, PLANE_A, PLANE_B, SIGMA_REF, SCATTER,
+    CUT_REF, BETA_CUT, SLOPE, GAMMA, CORE_REF, BETA_CORE,
+) = range(len(HYPERPARAMETERS))  # fmt: skip
+
+SIGMA, CORE, CUT = 4, 5, 6  # columns of a dPIE's row
+
+
+class Members(NamedTuple):
+    """All galaxies, population by population."""
+
+    first: Ints
+    """Where each population starts, and the number of galaxies."""
+    fractional: Ints
+    """For each population: whether its scatter is a fraction of sigma."""
+    ln_light: Floats
+    ln_size: Floats
+    ln_aperture: Floats
+    """NaN where sigma is already LENSTOOL's fiducial one."""
+    parameter: Ints
+    """The index of each galaxy's own dispersion among the free parameters, or -1."""
+    measured: Floats
+    """Stellar dispersion, or NaN."""
+    error: Floats
+    spline: Floats
+
+
+@inline
+def exponents(h: Floats) -> tuple[float, float, float, float]:
+    """s_light, s_size, t_light and t_size."""
+    s_light, s_size = (1 / h[VDSLOPE] if isnan(h[ALPHA]) else h[ALPHA]), 0.0
+    if not isnan(h[PLANE_A]):  # mu_eff = mag + 5 log10 r_eff + constant
+        s_light, s_size = 2.5 * h[PLANE_B] / h[PLANE_A], (1 - 5 * h[PLANE_B]) / h[PLANE_A]
+    if not isnan(h[GAMMA]):  # Eq. 5: mass goes as sigma^2 r_cut
+        return s_light, s_size, 1 + h[GAMMA] - 2 * s_light, -2 * s_size
+    return s_light, s_size, (2 / h[SLOPE] if isnan(h[BETA_CUT]) else h[BETA_CUT]), 0.0
+
+
+@inline
+def _exponents_adjoint(h: Floats, by: tuple[float, float, float, float], by_h: Floats) -> None:
+    s_light, s_size, t_light, t_size = by
+    if not isnan(h[GAMMA]):
+        s_light, s_size = s_light - 2 * t_light, s_size - 2 * t_size
+    by_h[GAMMA] += t_light
+    by_h[BETA_CUT] += t_light
+    by_h[SLOPE] -= 2 * t_light / h[SLOPE] ** 2
+    by_h[ALPHA] += s_light
+    by_h[VDSLOPE] -= s_light / h[VDSLOPE] ** 2
+    values = exponents(h)
+    by_h[PLANE_A] -= (s_light * values[0] + s_size * values[1]) / h[PLANE_A]
+    by_h[PLANE_B] += (2.5 * s_light - 5 * s_size) / h[PLANE_A]
+
+
+@inline
+def on_relation(members: Members, population: int, h: Floats, g: int) -> tuple[float, float]:
+    """Eq. 11: the relation's dispersion for a galaxy, and the scatter around it in km/s."""
+    s_light, s_size, _, _ = exponents(h)
+    sigma = h[SIGMA_REF] * exp(s_light * members.ln_light[g] + s_size * members.ln_size[g])
+    return sigma, h[SCATTER] * (sigma if members.fractional[population] else 1.0)
+
+
+@kernel
+def relation_table(members: Members, hyper: Floats) -> Floats:
+    """`on_relation` for every galaxy, as two rows."""
+    out = np.empty((2, len(members.parameter)))
+    for population in range(len(hyper)):
+        for g in range(members.first[population], members.first[population + 1]):
+            out[0, g], out[1, g] = on_relation(members, population, hyper[population], g)
+    return out
+
+
+@inline
+def on_relation_adjoint(
+    members: Members, population: int, h: Floats, g: int, by: tuple[float, float], by_h: Floats
+) -> None:
+    """`by` holds the derivatives by the logarithms of `on_relation`'s results."""
+    by_sigma = by[0] + by[1] * members.fractional[population]
+    by_h[SCATTER] += by[1] / h[SCATTER]
+    by_h[SIGMA_REF] += by_sigma / h[SIGMA_REF]
+    light, size = by_sigma * members.ln_light[g], by_sigma * members.ln_size[g]
+    _exponents_adjoint(h, (light, size, 0.0, 0.0), by_h)
+
+
+@inline
+def fill_rows(members: Members, hyper: Floats, theta: Floats, rows: Floats, tape: Floats) -> None:
+    """Write each galaxy's fiducial sigma, r_core and r_cut, and a tape for the adjoint."""
+    for population in range(len(hyper)):
+        h = hyper[population]
+        s_light, s_size, t_light, t_size = exponents(h)
+        ln_sigma_ref, ln_core_ref, ln_cut_ref = log(h[SIGMA_REF]), log(h[CORE_REF]), log(h[CUT_REF])
+        for g in range(members.first[population], members.first[population + 1]):
+            light, size, aperture = members.ln_light[g], members.ln_size[g], members.ln_aperture[g]
+            ln_core = ln_core_ref + h[BETA_CORE] * light
+            ln_cut = ln_cut_ref + t_light * light + t_size * size
+            ln_factor = tape[g, 0] = tape[g, 1] = 0.0
+            if not isnan(aperture):
+                ln_factor, tape[g, 0], tape[g, 1] = deprojection(
+                    members.spline, ln_core - aperture, ln_cut - aperture
+                )
+            if members.parameter[g] < 0:
+                rows[g, SIGMA] = exp(ln_sigma_ref + s_light * light + s_size * size + ln_factor)
+            else:
+                rows[g, SIGMA] = theta[members.parameter[g]] * exp(ln_factor)
+            rows[g, CORE], rows[g, CUT] = exp(ln_core), exp(ln_cut)
+
+
+@inline
+def fill_rows_adjoint(
+    members: Members,
+    values: tuple[Floats, Floats, Floats, Floats],
+    by_rows: Floats,
+    by_hyper: Floats,
+    by_theta: Floats,
+) -> None:
+    """`values` are the arguments of `fill_rows`, as it left them."""
+    hyper, theta, rows, tape = values
+    for population in range(len(hyper)):
+        h, by_h = hyper[population], by_hyper[population]
+        sigma_ref = core_ref = cut_ref = beta_core = s_light = s_size = t_light = t_size = 0.0
+        for g in range(members.first[population], members.first[population + 1]):
+            light, size = members.ln_light[g], members.ln_size[g]
+            sigma = by_rows[g, SIGMA] * rows[g, SIGMA]  # these three are by logarithms
+            core = by_rows[g, CORE] * rows[g, CORE] + sigma * tape[g, 0]
+            cut = by_rows[g, CUT] * rows[g, CUT] + sigma * tape[g, 1]
+            if members.parameter[g] >= 0:
+                by_theta[members.parameter[g]] += sigma / theta[members.parameter[g]]
+                sigma = 0.0
+            sigma_ref, core_ref, cut_ref = sigma_ref + sigma, core_ref + core, cut_ref + cut
+            s_light, s_size = s_light + sigma * light, s_size + sigma * size
+            t_light, t_size = t_light + cut * light, t_size + cut * size
+            beta_core += core * light
+        by_h[SIGMA_REF] += sigma_ref / h[SIGMA_REF]
+        by_h[CORE_REF] += core_ref / h[CORE_REF]
+        by_h[CUT_REF] += cut_ref / h[CUT_REF]
+        by_h[BETA_CORE] += beta_core
+        _exponents_adjoint(h, (s_light, s_size, t_light, t_size), by_h)

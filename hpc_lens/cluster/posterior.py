@@ -1,0 +1,158 @@
+"""The posterior of Bergamini et al. (2021), Eq. 7, on the native engine.
+
+`transform` holds the priors and the kinematics (Eqs. 9-14), and the engine the images (Eq. 15).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from hpc_lens.arrays import Floats
+from hpc_lens.cluster import transform
+from hpc_lens.cluster.layout import Layout
+from hpc_lens.cluster.model import ClusterModel
+from hpc_lens.cluster.scenes import expand
+from hpc_lens.engines.native import NativeEngine
+from hpc_lens.engines.protocol import Fit, Scene
+from hpc_lens.errors import InputError
+
+
+class Point(NamedTuple):
+    """All that follows from u without an engine."""
+
+    u: Floats
+    theta: Floats
+    tape: Floats
+    numbers: Floats
+    rows_tape: Floats
+    log_prior: float
+    """Of u. Minus infinity where a core exceeds its cut radius."""
+    log_kinematics: float
+    scene: Scene
+
+
+class Posterior:
+    """Methods take the physical parameters theta, or the sampler's coordinates u."""
+
+    def __init__(self, model: ClusterModel) -> None:
+        self.layout = layout = Layout(model)
+        self.engine = NativeEngine(layout.setup)
+        self.space = space = transform.space_of(layout.parameters)
+        self._static = space, layout.wiring, layout.members
+        self.circular = (space.kind == transform.PERIODIC) & (space.partner < 0)
+        """Which coordinates of u repeat every 2 pi."""
+        self._pull = np.where(self.circular, 0.0, 1.0)
+        self._no_hyper = np.zeros(
+            len(layout.wiring.fixed) - sum(a.size for a in layout.setup.start)
+        )
+
+    def point(self, u: Floats) -> Point:
+        theta, tape, log_prior, log_kinematics = transform.to_theta(*self._static, u)
+        numbers, rows_tape, nested = expand(self.layout.wiring, self.layout.members, theta)
+        return Point(
+            u, theta, tape, numbers, rows_tape, log_prior if nested else -np.inf, log_kinematics,
+            self.layout.as_scene(numbers),
+        )  # fmt: skip
+
+    def log_density(self, u: Floats) -> float:
+        """ln(prior x likelihood) in u, normalised so that its integral is the evidence."""
+        point = self.point(u)
+        return point.log_prior + point.log_kinematics + self.engine.fit(point.scene).log_likelihood
+
+    def gradient(self, u: Floats) -> tuple[float, Floats]:
+        """`log_density` and its gradient."""
+        point = self.point(u)
+        log_likelihood, by_u = self._data_terms(point, np.zeros(len(u)))
+        return point.log_prior + log_likelihood, by_u - self._pull * u
+
+    def merit(self, u: Floats) -> tuple[float, Floats]:
+        """What the best fit maximises, and its gradient: the likelihood and the Gaussian priors.
+
+        Galaxies count by their deviates, since the density of their dispersions grows without
+        limit as the scatter vanishes.
+        """
+        point, space = self.point(u), self.space
+        sd = space.prior[:, 3]
+        offsets = (space.kind == transform.GAUSSIAN) * (point.theta - space.prior[:, 2]) / sd
+        deviates = (space.kind == transform.SCATTERED) * u
+        value, by_u = self._data_terms(point, -offsets / sd)
+        value -= (offsets @ offsets + deviates @ deviates) / 2
+        return value if point.log_prior > -np.inf else -np.inf, by_u - deviates
+
+    def residuals(self, u: Floats, softening: float) -> Floats:
+        """A vector whose half square is near -`log_density`, and is finite for every u."""
+        point, members = self.point(u), self.layout.members
+        measured = ~np.isnan(members.measured)
+        # Eq. 10 is at most that of a perfect fit without scatter.
+        most = -np.log(2 * np.pi * members.error[measured] ** 2).sum() / 2
+        kinematics = np.sqrt(2 * max(most - point.log_kinematics, 0.0))
+        images = self.engine.residuals(point.scene, softening)
+        return np.concatenate((images, self._pull * u, [kinematics]))
+
+    def _data_terms(self, point: Point, by_theta: Floats) -> tuple[float, Floats]:
+        fit, by = self.engine.gradient(point.scene)
+        by_numbers = np.concatenate((by.table.ravel(), *by[1:], self._no_hyper))
+        by_u = transform.to_theta_adjoint(*self._static, point[:5], by_numbers, by_theta)
+        return point.log_kinematics + fit.log_likelihood, by_u
+
+    def log_jacobian(self, point: Point) -> float:
+        """What takes `log_density` to Eq. 7, a density in theta whose flat priors count as one."""
+        space, u = self.space, point.u
+        low, high = space.prior[:, :2].T
+        flat = (space.kind == transform.UNIFORM) | (space.kind == transform.PERIODIC)
+        logarithmic = space.kind == transform.LOG_UNIFORM
+        paired = np.flatnonzero((space.kind == transform.PERIODIC) & (space.partner >= 0))
+        with np.errstate(divide="ignore"):
+            return float(
+                np.log(high[flat] - low[flat]).sum()
+                + np.log(np.log(high[logarithmic] / low[logarithmic])).sum()
+                + np.log(np.hypot(u[paired], u[space.partner[paired]])).sum()
+                - np.log(point.tape[:, 0]).sum()
+            )
+
+    def unit(self, theta: Floats) -> Floats:
+        """The u of a theta. A value outside its prior moves to just inside."""
+        space, members = self.space, self.layout.members
+        low, high, mean, sd = space.prior.T.copy()
+        if scattered := list(np.flatnonzero(space.kind == transform.SCATTERED)):
+            relation, _, scatter = np.hstack(list(self.layout.dispersions(theta).values()))
+            own = np.isin(members.parameter, scattered)
+            mean[scattered], sd[scattered] = relation[own], scatter[own]
+        with np.errstate(all="ignore"):
+            below = special.ndtr((np.array([low, theta, high]) - mean) / sd)
+            fraction = (below[1] - below[0]) / (below[2] - below[0])
+            flat = np.isin(space.kind, (transform.UNIFORM, transform.PERIODIC))
+            fraction[flat] = ((theta - low) / (high - low))[flat]
+            logarithmic = space.kind == transform.LOG_UNIFORM
+            fraction[logarithmic] = (np.log(theta / low) / np.log(high / low))[logarithmic]
+        turn, fraction = 2 * np.pi * fraction, np.clip(np.nan_to_num(fraction), 1e-12, 1 - 1e-12)
+        u = np.where(self.circular, turn, special.ndtri(fraction))
+        for i in np.flatnonzero((space.kind == transform.PERIODIC) & (space.partner >= 0)):
+            radius = np.sqrt(-2 * np.log1p(-fraction[space.partner[i]]))
+            u[i], u[space.partner[i]] = radius * np.sin(turn[i]), radius * np.cos(turn[i])
+        return u
+
+    def draw_unit(self, rng: np.random.Generator) -> Floats:
+        """A u from the prior."""
+        for _ in range(1000):
+            n = len(self.circular)
+            u = np.where(self.circular, rng.uniform(-np.pi, np.pi, n), rng.standard_normal(n))
+            if self.point(u).log_prior > -np.inf:
+                return u
+        raise InputError("the priors put a core radius beyond its cut radius almost always")
+
+    def draw_prior(self, rng: np.random.Generator) -> Floats:
+        """A theta from the prior."""
+        return self.point(self.draw_unit(rng)).theta
+
+    def fit(self, theta: Floats) -> Fit:
+        return self.engine.fit(self.layout.scene(theta))
+
+    def log_posterior(self, theta: Floats) -> float:
+        """The logarithm of Eq. 7."""
+        low, high = self.space.prior[:, :2].T
+        if not np.all((self.space.kind == transform.PERIODIC) | ((low <= theta) & (theta <= high))):
+            return -np.inf
+        u = self.unit(np.asarray(theta, dtype=float))
+        return self.log_density(u) + self.log_jacobian(self.point(u))

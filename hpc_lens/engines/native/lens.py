@@ -1,0 +1,216 @@
+"""A whole cluster as one lens: where rays go, and when they arrive."""
+
+from collections.abc import Collection, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.engines.native import loops, rays
+from hpc_lens.engines.native.distances import plane_distances, wavefronts
+from hpc_lens.engines.protocol import Component, Scene, Setup
+from hpc_lens.profiles import profiles
+from hpc_lens.profiles.profile import ARCSEC, COLUMNS, CONSTANTS, LIGHT_SPEED, Profile
+
+DAYS = 3.0856775814913673e19 / LIGHT_SPEED / 86400 / ARCSEC**2
+"""Days of light travel in one Mpc arcsec^2."""
+
+MANY = 24  # components in a batch, from which vectorising over them beats vectorising over points
+POTENTIALS_AT_ONCE = 1 << 18
+
+
+class Rays(NamedTuple):
+    """Source-plane positions, and d beta / d theta with shape (..., 2, 2)."""
+
+    x: Floats
+    y: Floats
+    jacobian: Floats
+
+
+def _form(component: Component, row: Floats) -> Profile:
+    """The fastest form of its profile that will always serve a component."""
+    profile = profiles()[component.profile]
+    if profile.circular and not component.varying & {"x", "y", "ellipticity"}:
+        return profile.circular if row[profile.names.index("ellipticity")] == 0 else profile
+    return profile
+
+
+class Lens:
+    """Load a scene, then ask about any points. Arrays of points may have any shape."""
+
+    def __init__(self, setup: Setup) -> None:
+        components, table = setup.components, setup.start.table
+        redshifts = [component.z for component in components]
+        self.z = np.unique(redshifts)
+        self.z_main = setup.z_main
+
+        forms = [_form(component, row) for component, row in zip(components, table, strict=True)]
+        moving = setup.varying.table[:, :4].any(axis=1)
+        keys = [
+            (z, form.name, bool(m)) for z, form, m in zip(redshifts, forms, moving, strict=True)
+        ]
+        self.order = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.int64)
+        self.groups = np.array([components[j].group for j in self.order])
+        self.varying = np.full((len(keys), loops.WIDTH), float(setup.varying.cosmology.any()))
+        self.varying[:, :COLUMNS] = setup.varying.table[self.order]
+
+        self._forms: list[Profile] = []
+        batches, start = [], 0
+        for (z, _, _), members in groupby(self.order, key=keys.__getitem__):
+            count, form = len(list(members)), forms[self.order[start]]
+            field = loops.field_of_many if count >= MANY else loops.field_of_few
+            addresses = loops.address(loops.derive, form), loops.address(field, form), 0
+            batches.append((int(np.searchsorted(self.z, z)), start, count, *addresses))
+            self._forms.append(form)
+            start += count
+        self.planes = rays.Planes(
+            np.array(batches, dtype=np.int64).reshape(-1, 6),
+            np.zeros((start, loops.WIDTH)),
+            np.zeros(CONSTANTS * start),
+            np.zeros(len(self.z)),
+            np.zeros(len(self.z)),
+        )
+        self.cosmology = np.full(5, np.nan)
+        self.load(setup.start)
+
+    def load(self, scene: Scene) -> None:
+        if scene.cosmology.tobytes() != self.cosmology.tobytes():
+            self.cosmology = scene.cosmology.copy()
+            distances = plane_distances(self.cosmology, self.z)
+            self.planes.f[:], self.planes.k[:], self._scales = *distances[:2], distances[2:]
+        rays.fill(self.planes, scene.table, self.order, self._scales)
+
+    def compile_slopes(self) -> None:
+        """Make `rays.pull_back` usable."""
+        for batch, form in zip(self.planes.batches, self._forms, strict=True):
+            varying = self.varying[batch[rays.START] :][: batch[rays.COUNT]]
+            if form.slopes is None and varying.any():
+                batch[rays.SLOPES_LOOP] = loops.address(loops.differences, form)
+            elif varying[:, :COLUMNS].any():
+                loop = loops.all_slopes if varying[:, :4].any() else loops.mass_slopes
+                batch[rays.SLOPES_LOOP] = loops.address(loop, form)
+            if form.slopes is not None:
+                varying[:, COLUMNS:] = 0
+
+    def source_k(self, z: float | Floats | None) -> Floats:
+        """The wavefront curvature of sources. None puts them where D_ls / D_s = 1."""
+        if z is None:
+            f, k, _ = wavefronts(self.cosmology, np.array([self.z_main]))
+            return np.asarray(k[0] - 1 / f[0])
+        distinct, index = np.unique(np.asarray(z, dtype=float), return_inverse=True)
+        return wavefronts(self.cosmology, distinct)[1, index].reshape(np.shape(z))
+
+    def shoot(self, x: Floats, y: Floats, k: Floats) -> Floats:
+        """Traced rays in the form of the `rays` module, flattened."""
+        shape = np.broadcast_shapes(np.shape(x), np.shape(y), np.shape(k))
+        bundle = np.zeros((rays.THETA + rays.BLOCK * len(self.z), *shape))
+        bundle[rays.THETA], bundle[rays.THETA + 1], bundle[rays.SOURCE_K] = x, y, k
+        bundle = bundle.reshape(len(bundle), int(np.prod(shape)))
+        rays.trace(self.planes, bundle)
+        return bundle
+
+    def trace(self, x: Floats, y: Floats, z: float | Floats | None) -> Rays:
+        """Follow rays through every plane to the source redshift."""
+        shape = np.broadcast_shapes(np.shape(x), np.shape(y), np.shape(z))
+        bundle = self.shoot(x, y, self.source_k(z))
+        beta_x, beta_y = bundle[: rays.JACOBIAN].reshape(2, *shape)
+        return Rays(beta_x, beta_y, bundle[rays.JACOBIAN : rays.SOURCE_K].T.reshape(*shape, 2, 2))
+
+    def field(self, x: Floats, y: Floats, groups: Collection[str] | None = None) -> Floats:
+        """The summed potential's derivatives by x, y, xx, yy and xy, along a new first axis.
+
+        These are for D_ls / D_s = 1, with all planes added as if they were one.
+        """
+        at = np.array(np.broadcast_arrays(x, y), dtype=float)
+        out = np.zeros((5, at[0].size))
+        for planes, batch, _ in self._chosen(groups):
+            loop = planes.batches[batch, rays.FIELD_LOOP]
+            rays.run_batch(planes, batch, loop, at.reshape(2, -1), out)
+        return out.reshape(5, *at.shape[1:])
+
+    def potential(self, x: Floats, y: Floats, groups: Collection[str] | None = None) -> Floats:
+        """The potential in arcsec^2, summed as in `field`."""
+        at = np.array(np.broadcast_arrays(x, y), dtype=float)
+        total = np.zeros(at[0].size)
+        for planes, batch, form in self._chosen(groups):
+            total += _summed_potential(planes, batch, form, at.reshape(2, -1))
+        return total.reshape(at.shape[1:])
+
+    def arrival_time(self, x: Floats, y: Floats, z: float | Floats | None) -> Floats:
+        """Days by which the ray through each point trails an unlensed ray from its source."""
+        shape = np.broadcast_shapes(np.shape(x), np.shape(y), np.shape(z))
+        return self.travel_time(self.shoot(x, y, self.source_k(z))).reshape(shape)
+
+    def travel_time(self, bundle: Floats) -> Floats:
+        """`arrival_time` for traced rays (Schneider, Ehlers & Falco 1992, section 9.1)."""
+        time = np.zeros(bundle.shape[1])
+        for length, bend in self.legs(bundle):
+            time += length * (bend**2).sum(axis=0) / 2
+        for batch, form in enumerate(self._forms):
+            plane = self.planes.batches[batch, rays.PLANE]
+            at = bundle[rays.THETA + rays.BLOCK * plane :][:2]
+            weight = self.planes.f[plane] * (self.planes.k[plane] > bundle[rays.SOURCE_K])
+            time -= weight * _summed_potential(self.planes, batch, form, at)
+        return DAYS * time
+
+    def legs(self, bundle: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """For the stretch after each plane: its fall in k, and the sum of f alpha so far.
+
+        A ray's angular position changes over the stretch by minus their product.
+        """
+        k = np.maximum(np.append(self.planes.k, -np.inf)[:, None], bundle[rays.SOURCE_K])
+        bend = np.zeros((2, bundle.shape[1]))
+        for plane, f in enumerate(self.planes.f):
+            alpha = bundle[rays.THETA + rays.BLOCK * plane + rays.FIELD :][:2]
+            bend = bend + f * alpha * (k[plane] > k[-1])
+            yield k[plane] - k[plane + 1], bend
+
+    def potential_slopes(self, bundle: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Derivatives of the sum of weights f psi over rays and planes, by the table and by f."""
+        by_table, by_f = np.zeros_like(self.varying), np.zeros(len(self.z))
+        for batch, form in enumerate(self._forms):
+            plane, start, count = self.planes.batches[batch, : rays.DERIVE_LOOP]
+            at, rows = bundle[rays.THETA + rays.BLOCK * plane :][:2], slice(start, start + count)
+            felt = weights * (self.planes.k[plane] > bundle[rays.SOURCE_K])
+            by_f[plane] += _summed_potential(self.planes, batch, form, at) @ felt
+            for column in np.flatnonzero(self.varying[rows].any(axis=0)):
+                step = loops.difference_step.py_func(self.planes.table[rows, column])  # type: ignore[attr-defined]
+                for side in (-1, 1):
+                    table = self.planes.table[rows].copy()
+                    table[:, column] += side * step
+                    psi = _each_potential(self._alone(batch, table), 0, form, at)
+                    by_table[rows, column] += side * self.planes.f[plane] * psi @ felt / (2 * step)
+        return by_table * self.varying, by_f
+
+    def _alone(self, batch: int, table: Floats) -> rays.Planes:
+        """One batch by itself, with other rows."""
+        batches = self.planes.batches[[batch]]
+        batches[0, rays.START], batches[0, rays.COUNT] = 0, len(table)
+        constants = np.zeros(CONSTANTS * len(table))
+        planes = self.planes._replace(batches=batches, table=table, constants=constants)
+        rays.run_batch(planes, 0, batches[0, rays.DERIVE_LOOP], table, table)
+        return planes
+
+    def _chosen(self, groups: Collection[str] | None) -> Iterator[tuple[rays.Planes, int, Profile]]:
+        for batch, form in enumerate(self._forms):
+            if groups is None:
+                yield self.planes, batch, form
+                continue
+            start, count = self.planes.batches[batch, rays.START : rays.DERIVE_LOOP]
+            rows = start + np.flatnonzero(np.isin(self.groups[start : start + count], list(groups)))
+            if len(rows):
+                yield self._alone(batch, self.planes.table[rows]), 0, form
+
+
+def _each_potential(planes: rays.Planes, batch: int, form: Profile, at: Floats) -> Floats:
+    out = np.empty((planes.batches[batch, rays.COUNT], at.shape[1]))
+    loop = loops.address(loops.each_potential, form)
+    rays.run_batch(planes, batch, loop, np.ascontiguousarray(at), out)
+    return out
+
+
+def _summed_potential(planes: rays.Planes, batch: int, form: Profile, at: Floats) -> Floats:
+    pieces = 1 + at.shape[1] * planes.batches[batch, rays.COUNT] // POTENTIALS_AT_ONCE
+    parts = np.array_split(at, pieces, axis=1)
+    return np.concatenate([_each_potential(planes, batch, form, p).sum(axis=0) for p in parts])
