@@ -1,0 +1,115 @@
+"""LENSTOOL as an engine."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from math import log, pi
+
+import numpy as np
+
+from hpc_lens.engines.lenstool.chires import ROUNDING, Unreadable, parse_chires
+from hpc_lens.engines.lenstool.par import IMAGE_FILE, ParWriter, image_names, unscored
+from hpc_lens.engines.lenstool.program import PAR_FILE, Program
+from hpc_lens.engines.likelihood import image_term
+from hpc_lens.engines.probe import probe
+from hpc_lens.engines.protocol import Fit, Scene, Setup
+from hpc_lens.errors import InputError
+
+ERROR_SCALE = 1e-3
+"""LENSTOOL prints chi2 to 0.01. Given errors this much smaller, it prints six more digits."""
+
+SAME_IMAGE = 4 * ROUNDING  # arcsec
+
+
+class Scorer:
+    """One setup's scenes to files, and LENSTOOL's answer to a `Fit`."""
+
+    def __init__(self, setup: Setup) -> None:
+        names = image_names(setup)
+        self._setup, self._writer = setup, ParWriter(setup, names, error_scale=ERROR_SCALE)
+        self._places = {name: i for i, name in enumerate(n for ids in names for n in ids)}
+        self._observed = np.array([(i.x, i.y) for i in setup.images], dtype=float).reshape(-1, 2)
+        ends = np.cumsum([0, *map(len, setup.families)])
+        pairs = [p for f in range(len(names)) for p in combinations(range(ends[f], ends[f + 1]), 2)]
+        self._siblings = np.array(pairs, dtype=int).reshape(-1, 2).T
+        self._catalogue_of: bytes | None = None
+
+    def files(self, scene: Scene) -> dict[str, str]:
+        if (key := scene.z.tobytes() + scene.extra_error.tobytes()) != self._catalogue_of:
+            errors = self._writer.errors(scene)
+            self._catalogue_of, self._catalogue = key, self._writer.catalogue(scene.z, errors)
+            self._log_norm = -float(np.log(2 * pi * errors.prod(axis=1)).sum())
+            self._log_norm -= sum(log(2 * pi * p.error**2) for p in self._setup.critical_points) / 2
+        return {PAR_FILE: self._writer.par(scene), IMAGE_FILE: self._catalogue}
+
+    def score(self, program: Program, scene: Scene) -> Fit:
+        setup, written = self._setup, self._writer.written
+        text = program.run(self.files(scene))
+        try:
+            residuals = parse_chires(text, self._places, len(setup.critical_points))
+        except Unreadable as error:
+            raise program.failure(f"wrote a chires.dat that cannot be used: {error}") from error
+        chi2, lost = np.zeros(len(written)), np.zeros(len(written), dtype=bool)
+        chi2[written], lost[written] = residuals.chi2 * ERROR_SCALE**2, residuals.lost
+        predicted = self._observed.copy()
+        predicted[written] += residuals.offset
+
+        # LENSTOOL lets two observed images share one solution. The farther of them is lost.
+        one, other = self._siblings
+        same = np.abs(predicted[one] - predicted[other]).max(axis=1) < SAME_IMAGE
+        for i, j in zip(one[same], other[same], strict=True):
+            if not (lost[i] or lost[j]):
+                lost[i if chi2[i] > chi2[j] else j] = True
+
+        further = residuals.critical_chi2
+        log_likelihood = image_term(chi2, lost, setup.lost_penalty) - further / 2 + self._log_norm
+        return Fit(log_likelihood, float(chi2[~lost].sum()) + further, predicted, lost)
+
+
+def _doubtful_features(setup: Setup) -> dict[str, tuple[Setup, Setup]]:
+    """What this setup uses that some builds silently ignore, as two probes that differ in it."""
+    rows = [row for row, component in enumerate(setup.components) if component.profile == "shear"]
+    gamma, _, kappa = (setup.start.table[rows, :3] != 0).any(axis=0) | (
+        setup.varying.table[rows, :3].any(axis=0)
+    )
+    features = {}
+    if gamma:
+        features["external shear"] = probe(), probe(gamma=0.01)
+    if kappa:
+        features["external convergence"] = probe(), probe(kappa=0.01)
+    if len({component.z for component in setup.components}) > 1:
+        features["lens planes beyond the first"] = probe(), probe(z_galaxy=0.9)
+    if setup.source == "weighted":
+        features['source = "weighted" (forme -2)'] = probe(), probe(source="weighted")
+    return features
+
+
+class LenstoolEngine:
+    def __init__(self, setup: Setup) -> None:
+        if missing := unscored(setup):
+            raise InputError(
+                f"LENSTOOL cannot score {' or '.join(missing)}. "
+                "Change that in the model, or use --engine native"
+            )
+        self._scorer = Scorer(setup)
+        # LENSTOOL takes 4 to 20 microseconds for each pair of a potential and an image.
+        self.program = Program(seconds=30 + 1e-3 * len(setup.components) * len(setup.images))
+        try:
+            ignored = [name for name, pair in _doubtful_features(setup).items() if self._same(pair)]
+            if ignored:
+                raise InputError(
+                    f"this LENSTOOL ({self.program.path}) ignores {' and '.join(ignored)}, which "
+                    "the model uses. Use a later version of LENSTOOL, or --engine native"
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def evaluate(self, scenes: Sequence[Scene]) -> list[Fit]:
+        return [self._scorer.score(self.program, scene) for scene in scenes]
+
+    def close(self) -> None:
+        self.program.close()
+
+    def _same(self, probes: tuple[Setup, Setup]) -> bool:
+        one, other = (Scorer(setup).score(self.program, setup.start) for setup in probes)
+        return bool(np.abs(one.predicted - other.predicted).max() < SAME_IMAGE)
