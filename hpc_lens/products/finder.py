@@ -1,0 +1,192 @@
+"""Every image of a point source.
+
+A quadtree covers the image plane, and each source keeps the cells that could hold an image of it.
+A cell is dropped when the source lies outside its linearised picture in the source plane, widened
+by a bound on the map's curvature. It is split until the map is nearly linear across it, so that it
+holds one image at most, which Newton's method then finds. Sources share the rays through a cell.
+
+Sampling alone would step over a galaxy far smaller than a cell. So each component's centre is
+probed on a ladder of radii, and widens the bound of the cells around it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Floats, Ints
+from hpc_lens.products.optics import Optics, Pencil
+
+SMALLEST_CELL = 1e-7  # arcsec; an image nearer than this to a singular centre has no flux
+LARGEST_FIELD = 36000.0  # arcsec
+MOST_CELLS = 50_000  # per source; only an Einstein ring needs more
+BATCH = 128  # sources at a time, which bounds the memory
+SAFETY = 2.0  # the curvature bound over the sampled one
+LINEAR = 0.3  # |A^-1| |dA| across a cell that holds one image at most
+QUADRANTS = np.array([[-1.0, 1.0, -1.0, 1.0], [-1.0, -1.0, 1.0, 1.0]])
+
+
+class Images(NamedTuple):
+    """Solutions of the lens equation, ordered by source."""
+
+    source: Ints
+    x: Floats
+    y: Floats
+    magnification: Floats
+    """Negative for a mirrored image."""
+    morse: Ints
+    """0 at a minimum of the arrival time, 1 at a saddle, 2 at a maximum."""
+
+    def take(self, rows: np.ndarray) -> "Images":
+        return Images(*(column[rows] for column in self))
+
+
+def find_images(optics: Optics, x: Floats, y: Floats, z: Floats | float) -> Images:
+    """All images of the sources at (x, y) in arcsec and redshift z."""
+    x, y, z = np.broadcast_arrays(*np.atleast_1d(x, y, z))
+    planes_in_front = np.searchsorted(optics.z, z)
+    found = [np.empty((3, 0))]
+    for count in np.unique(planes_in_front):
+        group = np.flatnonzero(planes_in_front == count)
+        if count == 0:
+            found.append(np.array([group, x[group], y[group]]))
+            continue
+        centres = _apparent_centres(optics, count)
+        for start in range(0, len(group), BATCH):
+            batch = group[start : start + BATCH]
+            pencil, blend = optics.pencil(z[batch])
+            sources = np.array([x[batch], y[batch]], dtype=float)
+            source, position = _solve(pencil, blend, sources, centres)
+            found.append(np.vstack([batch[source], position]))
+    rows = np.hstack(found)
+    rows = np.ascontiguousarray(rows[:, np.lexsort(rows[::-1])])
+    source = rows[0].astype(np.int64)
+    _, _, xx, xy, yx, yy = optics.rays(rows[1], rows[2], z[source])
+    det = xx * yy - xy * yx
+    return Images(source, rows[1], rows[2], 1 / det, np.where(det < 0, 1, 2 * (xx + yy < 0)))
+
+
+def _apparent_centres(optics: Optics, planes: int) -> Floats:
+    """Where the components of the nearest planes are seen, through those in front of them."""
+    x, y, z = optics.centres
+    near, far = z == optics.z[0], (z > optics.z[0]) & (z <= optics.z[planes - 1])
+    if not far.any():
+        return np.array([x[near], y[near]])
+    seen = find_images(optics, x[far], y[far], z[far])
+    return np.hstack([[x[near], y[near]], [seen.x, seen.y]])
+
+
+def field_radius(pencil: Pencil, points: Floats) -> float:
+    """The radius about the origin beyond which nothing is critical and no point has an image."""
+    farthest = np.hypot(*points).max(initial=0.0)
+    turn = np.linspace(0, 2 * np.pi, 128, endpoint=False)
+    outward = np.array([np.cos(turn), np.sin(turn)])
+    radius = 1.1 * farthest + 1
+    while radius < LARGEST_FIELD:
+        x, y, xx, xy, yx, yy = pencil(radius * outward).swapaxes(0, 1)
+        clear = x * outward[0] + y * outward[1] > 1.02 * farthest
+        if np.all(clear & (xx * yy > xy * yx) & (xx + yy > 0)):
+            break
+        radius *= 1.5
+    return radius
+
+
+def _norm(parts: Floats) -> Floats:
+    """The length of (ends, parts, ...) along `parts`, at the end where it is larger."""
+    return np.sqrt(np.einsum("ij...,ij...->i...", parts, parts).max(axis=0))
+
+
+def _probe(pencil: Pencil, centres: Floats, radius: float) -> tuple[Floats, Floats, Floats]:
+    """A ladder of radii, how far the rays within each stray from each centre's, and the Jacobian
+    next to each centre."""
+    ladder = np.concatenate([[SMALLEST_CELL], 1e-4 * 5.0 ** np.arange(np.log(radius * 1e4) / 1.6)])
+    steps = QUADRANTS[:, :, None, None] * ladder[:, None]
+    rays = pencil((centres[:, None, None, :] + steps).reshape(2, -1))
+    rays = rays.reshape(2, 6, 4, len(ladder), -1)
+    across = _norm(rays[:, :2, :2] - rays[:, :2, :1:-1]).max(axis=0) / 2
+    return ladder, np.maximum.accumulate(across), rays[:, 2:, 0, 0]
+
+
+def _split(cell: Ints, other: Ints) -> tuple[Ints, Ints]:
+    """Pair each of a cell's four children with whatever the cell was paired with."""
+    return (4 * cell[:, None] + np.arange(4)).ravel(), other.repeat(4)
+
+
+def _solve(pencil: Pencil, blend: Floats, sources: Floats, centres: Floats) -> tuple[Ints, Floats]:
+    """The source and position of each image. A source's rays lie `blend` of the way between the
+    pencil's ends."""
+    half = field_radius(pencil, np.hstack([sources, centres]))
+    ladder, reach, central = _probe(pencil, centres, half)
+    # Off centre, so that no image of a symmetric lens falls on a cell's edge.
+    middle = half * np.array([[np.pi], [np.e]]) / 100
+    half *= 1.04
+    rays = pencil(middle)
+    cell, source = np.zeros(len(blend), np.int64), np.arange(len(blend))
+    host, centre = np.zeros(centres.shape[1], np.int64), np.arange(centres.shape[1])
+    seeds, level = [], 0
+
+    while len(cell):
+        half, level = half / 2, level + 1
+        middle = (middle[:, :, None] + half * QUADRANTS[:, None, :]).reshape(2, -1)
+        parents, rays = rays, pencil(middle)
+        cell, source = _split(cell, source)
+        host, centre = _split(host, centre)
+        near = np.abs(middle[:, host] - centres[:, centre]).max(axis=0) < 2 * half
+        host, centre = host[near], centre[near]
+        if level < 4:  # too few rays so far to judge the curvature by
+            continue
+
+        change = _norm(rays[:, 2:].reshape(2, 4, -1, 4) - parents[:, 2:, :, None])
+        change = change.max(axis=1).repeat(4)
+        margin, extra = SAFETY * half * change, np.zeros_like(change)
+        rung = min(int(np.searchsorted(ladder, half / 2)), len(ladder) - 1)
+        np.maximum.at(extra, host, 1.5 * reach[rung, centre])
+        np.maximum.at(change, host, _norm(central[:, :, centre] - rays[:, 2:, host]))
+
+        x, y, xx, xy, yx, yy = _blend(rays[:, :, cell], blend[source])
+        dx, dy = sources[0, source] - x, sources[1, source] - y
+        margin, det = (margin + extra)[cell], xx * yy - xy * yx
+        column_x, column_y = np.sqrt(xx * xx + yx * yx), np.sqrt(xy * xy + yy * yy)
+        # The cell's picture is a parallelogram: try four axes that could part it from the source.
+        possible = (
+            (np.abs(dx) <= half * (np.abs(xx) + np.abs(xy)) + margin)
+            & (np.abs(dy) <= half * (np.abs(yx) + np.abs(yy)) + margin)
+            & (np.abs(xx * dy - yx * dx) <= half * np.abs(det) + margin * column_x)
+            & (np.abs(xy * dy - yy * dx) <= half * np.abs(det) + margin * column_y)
+        )
+        linear = change[cell] * np.hypot(column_x, column_y) < LINEAR * np.abs(det)
+        done = possible & linear
+        seeds.append(np.vstack([source[done], middle[:, cell[done]], np.full(done.sum(), half)]))
+
+        live = possible & ~linear & (half > SMALLEST_CELL)
+        live &= np.bincount(source, live)[source] < MOST_CELLS
+        kept = np.bincount(cell[live], minlength=middle.shape[1]) > 0
+        number = np.cumsum(kept) - 1
+        cell, source = number[cell[live]], source[live]
+        host, centre = number[host[kept[host]]], centre[kept[host]]
+        middle, rays = middle[:, kept], rays[:, :, kept]
+
+    table = np.hstack(seeds)
+    source = table[0].astype(np.int64)
+    position = _newton(pencil, blend[source], sources[:, source], table[1:3], table[3])
+    inside = np.abs(position - table[1:3]).max(axis=0) < table[3]
+    return source[inside], position[:, inside]
+
+
+def _blend(ends: Floats, blend: Floats) -> Floats:
+    return ends[0] + blend * (ends[1] - ends[0])
+
+
+def _newton(pencil: Pencil, blend: Floats, sources: Floats, middle: Floats, half: Floats) -> Floats:
+    """Solve from the middle of each cell. NaN marks a solution that is plainly elsewhere."""
+    position, moving = middle.copy(), np.arange(len(half))
+    for _ in range(30):
+        if not len(moving):
+            break
+        x, y, xx, xy, yx, yy = _blend(pencil(position[:, moving]), blend[moving])
+        dx, dy = sources[0, moving] - x, sources[1, moving] - y
+        step = np.array([yy * dx - xy * dy, xx * dy - yx * dx]) / (xx * yy - xy * yx)
+        position[:, moving] += step
+        gone = np.abs(position[:, moving] - middle[:, moving]).max(axis=0) > 2 * half[moving]
+        position[:, moving[gone]] = np.nan
+        moving = moving[~gone & (np.abs(step).max(axis=0) > 1e-6 * half[moving])]
+    return position
