@@ -3,7 +3,9 @@
 python benchmarks/lenstool_calls.py [MODEL]
 """
 
+import os
 import resource
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -15,8 +17,9 @@ import numpy as np
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.engines.lenstool import LenstoolEngine
 from hpc_lens.engines.lenstool.engine import Scorer
-from hpc_lens.engines.lenstool.program import ONE_ROW, Program
+from hpc_lens.engines.lenstool.program import ONE_ROW, PAR_FILE
 from hpc_lens.engines.protocol import Scene, Setup
+from hpc_lens.runtime.scratch import Scratch
 
 PAPER = Path(__file__).parents[2] / "shared/clusters/bayeslens-paper/inputs_paper_priors.dat"
 
@@ -29,21 +32,29 @@ def children_seconds() -> float:
 def chi2_seconds(setup: Setup, scene: Scene, rows: int = 10, repeats: int = 3) -> float:
     """CPU seconds of LENSTOOL's own chi2, without its start-up.
 
-    bayesChires scores the scene once, then `rows` more times in another process, and the fastest
+    bayesChires scores the scene once, then up to `rows` times in another process, and the fastest
     of each is kept. Sources are barycentres, which every version has.
     """
     files = Scorer(replace(setup, source="barycentre")).files(scene)
 
-    def seconds(extra_rows: int) -> float:
-        with closing(Program(seconds=3600)) as program:
-            if "chires" not in program.path.name.lower():
-                raise SystemExit("this timing needs bayesChires")
+    def seconds_and_scores(count: int) -> tuple[float, int]:
+        with closing(Scratch()) as scratch:
+            for name, text in {**files, "bayes.dat": ONE_ROW + "1 0 0\n" * (count - 1)}.items():
+                (scratch.path / name).write_text(text)
             before = children_seconds()
-            program.run({**files, "bayes.dat": ONE_ROW + "1 0 0\n" * extra_rows})
-            return children_seconds() - before
+            subprocess.run(
+                ["bayesChires", PAR_FILE],
+                cwd=scratch.path,
+                env={**os.environ, "OMP_NUM_THREADS": "1"},
+                capture_output=True,
+                check=True,
+            )
+            # Its shuffle of the rows skips some, so count those that it scored.
+            return children_seconds() - before, len(list(scratch.path.glob("chires/*")))
 
-    once, often = np.min([(seconds(0), seconds(rows)) for _ in range(repeats)], axis=0)
-    return float(often - once) / rows
+    trials = [(seconds_and_scores(1), seconds_and_scores(rows)) for _ in range(repeats)]
+    once, often = np.min(trials, axis=0)
+    return float((often[0] - once[0]) / (often[1] - once[1]))
 
 
 def main() -> None:
