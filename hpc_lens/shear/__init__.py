@@ -1,1 +1,1 @@
-"""Weak-lensing shear fields and their power spectra."""
+"""Weak-lensing shear fields and their spectra, sampled jointly (Heavens et al. 2016)."""

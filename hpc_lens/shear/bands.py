@@ -1,0 +1,181 @@
+"""The grid's modes, grouped into bands that each share one matrix of powers."""
+
+from math import ceil
+
+import numpy as np
+
+from hpc_lens.arrays import Floats, Ints
+from hpc_lens.errors import InputError
+from hpc_lens.shear.grid import Grid
+from hpc_lens.shear.model import MAX_BAND_POWERS, ShearModel, Spectra
+
+
+class Bands:
+    """Band 0 is the mean shear. Bands outside `edges` are sampled but not reported.
+
+    A band power is the mean of C_ell over the band's modes. Within the band, C_ell follows the
+    model's slope, so mode k has covariance `shape[k]` C / (pixel solid angle).
+    """
+
+    def __init__(self, grid: Grid, spectra: Spectra, bins: int, observed: float) -> None:
+        self.bins = bins
+        # Modes of one ring must stay together, whatever the rounding of their multipoles.
+        rings = np.round(grid.ell / grid.nyquist, 10) * grid.nyquist
+        self.order: Ints = np.argsort(rings, kind="stable")
+        """The grid's modes, band after band."""
+        ell = rings[self.order]
+        # Fewer observed modes than this leave a band power without a variance.
+        least = ceil(max(12, 4 * bins + 4) / observed)
+        top = min(spectra.ell_max or np.inf, grid.nyquist)
+        if spectra.edges is None:
+            cuts = _spread(ell, top, spectra.bands, least)
+        else:
+            cuts = _given(ell, spectra.edges, grid.nyquist, least)
+        below = [1] if cuts[0] > 1 else []
+        above = _outer_cuts(ell, cuts[-1], grid.nyquist, least)
+        self.starts: Ints = np.array([0, *below, *cuts, *above])
+        self.reported = slice(1 + len(below), len(below) + len(cuts))
+        self.counts: Ints = np.diff(self.starts)
+        self.edges: Floats = (
+            (ell[cuts - 1] + ell[cuts]) / 2 if spectra.edges is None else np.array(spectra.edges)
+        )
+        if spectra.edges is None:
+            self.edges[-1] = top
+
+        template = self.mean(np.maximum(ell, ell[1]) ** spectra.slope)
+        self.ell: Floats = template ** (1 / spectra.slope) if spectra.slope else self.mean(ell)
+        """The multipole at which C_ell equals each band's power."""
+        self.shape: Floats = grid.response[self.order] / self.repeat(template)
+        self.shape[0] = 1.0
+        self.leakage: Floats = self.mean((grid.leak / grid.response)[self.order])
+        """The B power that aliasing gives each band, as a fraction of its E power."""
+        self.rows, self.columns = _elements(bins, spectra.modes)
+        if (len(cuts) - 1) * len(self.rows) > MAX_BAND_POWERS:
+            raise InputError(
+                f"{len(cuts) - 1} bands of {len(self.rows)} spectra exceed the limit of "
+                f"{MAX_BAND_POWERS:,} band powers: ask for fewer bands"
+            )
+
+    def mean(self, values: Floats) -> Floats:
+        """Each band's mean of values whose last axis is in `order`."""
+        return np.add.reduceat(values, self.starts[:-1], axis=-1) / self.counts
+
+    def repeat(self, values: Floats) -> Floats:
+        return np.repeat(values, self.counts)
+
+    @property
+    def spectra(self) -> list[tuple[str, int, int]]:
+        """The kind (EE, BB or EB) and two bins, from 1, of each reported spectrum."""
+        n = self.bins
+        pairs = zip(self.rows.tolist(), self.columns.tolist(), strict=True)
+        return [("EB"[i // n] + "EB"[j // n], i % n + 1, j % n + 1) for i, j in pairs]
+
+    @property
+    def names(self) -> list[str]:
+        numbers = range(1, len(self.edges))
+        return [f"{kind}.{i}.{j}.{band}" for kind, i, j in self.spectra for band in numbers]
+
+    def pack(self, matrices: Floats) -> Floats:
+        """(..., all bands, p, p) -> (..., names)."""
+        elements = matrices[..., self.reported, self.rows, self.columns].swapaxes(-1, -2)
+        return elements.reshape(*matrices.shape[:-3], -1)
+
+    def unpack(self, values: Floats) -> Floats:
+        """(..., names) -> (..., reported bands, p, p)."""
+        elements = values.reshape(*values.shape[:-1], len(self.rows), -1).swapaxes(-1, -2)
+        matrices = np.zeros((*elements.shape[:-1], 2 * self.bins, 2 * self.bins))
+        matrices[..., self.rows, self.columns] = matrices[..., self.columns, self.rows] = elements
+        return matrices
+
+    def measure(self, modes: Floats, grid: Grid) -> Floats:
+        """(all bands, p, p): the band powers of given modes, with no account of noise or mask."""
+        scaled = modes[:, self.order] * (grid.side / np.sqrt(self.shape))
+        parts = np.split(scaled, self.starts[1:-1], axis=1)
+        return np.array([part @ part.T / part.shape[1] for part in parts])
+
+    def averaging(self, grid: Grid, ell: Floats) -> Floats:
+        """(reported bands, len(ell)): turns a spectrum, given at `ell`, into its band powers.
+
+        It counts the pixel window and the aliases exactly, whatever the spectrum's slope.
+        `ell` must be even in ln ell and span `grid.reach`.
+        """
+        band = self.repeat(np.arange(len(self.counts)))
+        weights = np.zeros(len(self.counts) * len(ell))
+        for alias, share in grid.alias_shares():
+            place = np.interp(np.log(alias[self.order]), np.log(ell), np.arange(len(ell)))
+            below = np.minimum(place.astype(int), len(ell) - 2)
+            for node, part in ((below, below + 1 - place), (below + 1, place - below)):
+                value = part * share[self.order] / self.shape
+                weights += np.bincount(band * len(ell) + node, value, len(weights))
+        return (weights.reshape(-1, len(ell)) / self.counts[:, None])[self.reported]
+
+
+def lay_out(model: ShearModel) -> tuple[Grid, Bands]:
+    """The model's grid and bands."""
+    grid = Grid(model.noise.shape[1:], model.pixel, model.spectra)
+    observed = np.isfinite(model.noise).sum(axis=(1, 2)).min() / grid.ell.size
+    return grid, Bands(grid, model.spectra, model.bins, observed)
+
+
+def _elements(bins: int, modes: str) -> tuple[Ints, Ints]:
+    """Rows and columns of the distinct matrix elements: EE first, then BB, then EB."""
+    i, j = np.triu_indices(bins)
+    if modes == "E":
+        return i, j
+    e, b = np.indices((bins, bins)).reshape(2, -1)
+    return np.concatenate([i, i + bins, e]), np.concatenate([j, j + bins, b + bins])
+
+
+def _first_at(ell: Floats, edge: float) -> int:
+    return max(1, int(np.searchsorted(ell, edge * (1 - 1e-9))))
+
+
+def _spread(ell: Floats, top: float, count: int, least: int) -> Ints:
+    """Where each band starts: even in ln ell, but widened to hold `least` modes.
+
+    A small grid gets fewer bands than were asked for.
+    """
+    end = _first_at(ell, top)
+    if end - 1 < least:
+        raise InputError(
+            f"only {end - 1} modes lie below ell = {top:.0f}, and one band needs {least} with "
+            "this mask: use more pixels, fewer redshift bins or a higher ell_max"
+        )
+    cuts = [1]
+    for left in range(count, 1, -1):
+        start = cuts[-1]
+        edge = max(ell[start] * (top / ell[start]) ** (1 / left), ell[start + least - 1])
+        cut = int(np.searchsorted(ell, edge, side="right"))
+        if end - cut < least:
+            break
+        cuts.append(cut)
+    return np.array([*cuts, end])
+
+
+def _given(ell: Floats, edges: tuple[float, ...], nyquist: float, least: int) -> Ints:
+    if edges[-1] > nyquist * (1 + 1e-9):
+        raise InputError(
+            f"edges reach ell = {edges[-1]:g}, but the pixels resolve only {int(nyquist)}"
+        )
+    cuts = np.array([_first_at(ell, edge) for edge in edges])
+    for low, high, count in zip((0, *edges), edges, np.diff(cuts, prepend=1), strict=False):
+        if count < least and (count or low):
+            enough = ell[min(_first_at(ell, low) + least, len(ell) - 1)]
+            raise InputError(
+                f"the edges leave {count} modes between ell = {low:g} and {high:g}, where a band "
+                f"needs {least}: remove an edge, or move the upper one past {enough:.0f}"
+            )
+    return cuts
+
+
+def _outer_cuts(ell: Floats, start: int, nyquist: float, least: int) -> list[int]:
+    """Nuisance bands, a quarter wide in ell, from the last reported one to the grid's corner."""
+    cuts = [start]
+    while True:
+        edge = ell[cuts[-1]] * 1.25
+        cut = _first_at(ell, nyquist if ell[cuts[-1]] * 1.05 < nyquist < edge else edge)
+        if cut - cuts[-1] < least:
+            cut = cuts[-1] + least
+        if len(ell) - cut < least:
+            return [*cuts[1:], len(ell)]
+        cuts.append(cut)

@@ -1,0 +1,205 @@
+"""Gibbs sweeps over the shear fields and their band powers, with a messenger field.
+
+The data are d = s + n, with noise variance N in pixels and signal covariance C in modes. The
+messenger t = s + N(0, tau), with tau = min N, has a noise that is diagonal in both bases. Each
+redshift bin is divided by its sqrt(tau).
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from hpc_lens.arrays import Bools, Floats
+from hpc_lens.shear import fields
+from hpc_lens.shear.bands import lay_out
+from hpc_lens.shear.grid import hartley
+from hpc_lens.shear.model import ShearModel
+from hpc_lens.shear.powers import slice_powers, wishart_powers
+
+RELAXATION = 0.8
+MEAN_SHEAR = 0.1
+"""The prior standard deviation of each component's mean, which absorbs an additive bias."""
+
+
+@dataclass
+class Chain:
+    """The position of one chain, in the messenger's units."""
+
+    signal: Floats
+    """(p, modes): s over the gain of each mode, so that its covariance is its band's power."""
+    messenger: Floats
+    """(bins, 2, pixels)."""
+    powers: Floats
+    """(bands, p, p)."""
+    theta: Floats
+    """The cosmological parameters, if any."""
+    proposal: Floats
+    """The root of their proposal's covariance, which only the warm-up changes."""
+
+
+class Predictor(Protocol):
+    """Parameters that set the powers of some bands."""
+
+    covered: Bools
+
+    def start(self, rng: np.random.Generator) -> Floats: ...
+
+    def powers(self, theta: Floats) -> Floats:
+        """(covered bands, p, p), in the messenger's units."""
+
+    def proposal(self, theta: Floats) -> Floats: ...
+
+    def update(
+        self, theta: Floats, proposal: Floats, scatter: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """A Markov step under p(theta | u), given the covered bands' scatter matrices."""
+
+
+class Gibbs:
+    """The arrays that all chains of a model share, and the two schemes that move a chain."""
+
+    def __init__(self, model: ShearModel) -> None:
+        self.grid, self.bands = grid, bands = lay_out(model)
+        bins = model.bins
+        tau = model.noise.min(axis=(1, 2))
+        self.unit: Floats = np.sqrt(tau)[:, None, None, None]
+        self.weight = grid.pad(tau[:, None, None] / model.noise).reshape(bins, -1)
+        self.data = grid.pad(model.shear / self.unit).reshape(bins, 2, -1)
+        peak = np.maximum.reduceat(bands.shape, bands.starts[:-1])
+        self.gain = np.sqrt(bands.shape / bands.repeat(peak))
+        """Each mode's amplitude, relative to the strongest of its band."""
+        root = np.tile(np.sqrt(tau), 2) * grid.side
+        self.to_power: Floats = np.outer(root, root) / peak[:, None, None]
+        """Turns a chain's powers into C_ell."""
+        self.counts = bands.counts.astype(float)
+        self.flat = model.spectra.prior == "flat"
+        self.ranks = np.full(len(peak), 2 * bins)
+        if model.spectra.modes == "E":
+            self.ranks[1 : bands.reported.stop] = bins
+        self.ranks[0] = 0
+        # A proper prior: no band alone may give the shear unit variance.
+        self.ceilings = (grid.ell.size / self.counts)[:, None] / np.tile(tau, 2)
+        self.relaxation = RELAXATION
+        self.predictor: Predictor | None = None
+        self._mean_power = np.diag(MEAN_SHEAR**2 * grid.ell.size / np.tile(tau, 2))
+        self._axes = grid.cos[bands.order], grid.sin[bands.order]
+        self._gained_axes = self._axes[0] * self.gain, self._axes[1] * self.gain
+        self._pixels = np.empty_like(self.data)
+        self._modes, self._noise, self._spare = np.empty((3, 2 * bins, grid.ell.size))
+
+    def predict_with(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+        self.ranks[predictor.covered] = 0
+
+    def start(self, rng: np.random.Generator) -> Chain:
+        """A chain whose powers lie within a factor of three of a rough estimate."""
+        p = len(self._modes)
+        rough = np.maximum(self.rough_powers(), 1 / np.sqrt(self.counts)[:, None])
+        rough = np.minimum(rough * 3 ** rng.uniform(-1, 1, rough.shape), self.ceilings / 2)
+        rough[np.arange(p) >= self.ranks[:, None]] = 0
+        powers = rough[:, :, None] * np.eye(p)
+        powers[0] = self._mean_power
+        theta, proposal = np.empty(0), np.empty((0, 0))
+        if self.predictor:
+            theta = self.predictor.start(rng)
+            proposal = self.predictor.proposal(theta)
+            powers[self.predictor.covered] = self.predictor.powers(theta)
+        # The mask starts full of power: an empty one would hold the spectra low for long.
+        spread = np.sqrt(np.einsum("bii->ib", powers)).repeat(self.bands.counts, axis=1)
+        signal = spread * rng.standard_normal(spread.shape)
+        signal[:, 0] = 0
+        chain = Chain(signal, np.zeros_like(self.data), powers, theta, proposal)
+        self._draw_messenger(chain, 0.0, rng)
+        self._draw_signal(chain, rng)
+        self._draw_messenger(chain, 0.0, rng)
+        return chain
+
+    def rough_powers(self) -> Floats:
+        """(bands, p): the weighted data's auto-powers less their noise, blind to mode coupling."""
+        self._to_modes(self.data * self.weight[:, None])
+        first, second = (np.tile(np.mean(self.weight**n, axis=1), 2) for n in (1, 2))
+        return (self.bands.mean(self._modes**2).T - first) / second
+
+    def warm_up_sweeps(self, collapsed: bool) -> int:
+        """Several times the longest memory of a chain.
+
+        Under the mask, a mode diffuses across its prior in about as many sweeps as its power.
+        In the paper's scheme, a weak band's power also wanders for as many as it has modes.
+        """
+        masked = 1 - self.weight.mean(axis=1).min()
+        diffusion = masked * max(self.rough_powers()[1:].max(), 0)
+        return int(160 + 2 * diffusion if collapsed else 160 + 8 * diffusion + self.counts.max())
+
+    def collapsed(self, chain: Chain, rng: np.random.Generator) -> Floats:
+        """One sweep that draws C with the signal integrated out. Returns the scatter of u."""
+        starts, relax = self.bands.starts, self.relaxation
+        self._draw_messenger(chain, relax, rng)
+        fields.bridge(self._modes, chain.signal, self.gain, rng)
+        scatter = fields.scatter_matrices(self._modes, starts)
+        old, new = chain.powers, chain.powers.copy()
+        slice_powers(new, scatter, self.counts, self.ranks, self.flat, self.ceilings, rng)
+        if self.predictor:
+            covered = self.predictor.covered
+            chain.theta = self.predictor.update(chain.theta, chain.proposal, scatter[covered], rng)
+            new[covered] = self.predictor.powers(chain.theta)
+        fields.fill_normal(self._noise, rng)
+        signal = self._spare
+        fields.redraw_signal(
+            chain.signal, self._modes, old, new, starts, relax, self._noise, signal
+        )
+        chain.signal[...], chain.powers = signal, new
+        return scatter
+
+    def reference(self, chain: Chain, rng: np.random.Generator) -> None:
+        """One sweep of the paper's scheme: t | s, d, then s | t, C, then C | s."""
+        self._draw_messenger(chain, 0.0, rng)
+        self._draw_signal(chain, rng)
+        scatter = fields.scatter_matrices(chain.signal, self.bands.starts)
+        wishart_powers(
+            chain.powers, scatter, self.counts, self.ranks, self.flat, self.ceilings, rng
+        )
+
+    def bridged_scatter(self, chain: Chain, rng: np.random.Generator) -> Floats:
+        """The scatter of a fresh u, for the scheme whose sweeps make none."""
+        self._draw_messenger(chain, 0.0, rng)
+        fields.bridge(self._modes, chain.signal, self.gain, rng)
+        return fields.scatter_matrices(self._modes, self.bands.starts)
+
+    def maps(self, chain: Chain) -> tuple[Floats, float]:
+        """(bins, 4, ny, nx): gamma_1, gamma_2, kappa_E and kappa_B; and ln p(d | s)."""
+        signal = self._to_pixels(chain.signal)
+        log_likelihood = -0.5 * np.sum(self.weight[:, None] * (self.data - signal) ** 2)
+        self._modes[:, self.bands.order] = chain.signal * self.gain
+        both = self._squared(signal), self.grid.to_convergence(self._modes)
+        maps = np.concatenate([self.grid.crop(part) for part in both], axis=1)
+        return maps * self.unit, float(log_likelihood)
+
+    def _squared(self, flat: Floats) -> Floats:
+        return flat.reshape(-1, 2, *self.grid.shape)
+
+    def _to_pixels(self, signal: Floats) -> Floats:
+        fields.disperse(signal, self.bands.order, *self._gained_axes, self._pixels)
+        hartley(self._squared(self._pixels), out=self._squared(self._pixels))
+        return self._pixels
+
+    def _to_modes(self, pixels: Floats) -> None:
+        hartley(self._squared(pixels), out=self._squared(self._pixels))
+        fields.gather(self._pixels, self.bands.order, *self._axes, self._modes)
+
+    def _draw_messenger(self, chain: Chain, relax: float, rng: np.random.Generator) -> None:
+        """Update the chain's t, and leave its modes in `_modes`."""
+        signal = self._to_pixels(chain.signal)
+        fields.draw_messenger(chain.messenger, signal, self.data, self.weight, relax, rng)
+        self._to_modes(chain.messenger)
+
+    def _draw_signal(self, chain: Chain, rng: np.random.Generator) -> None:
+        """The Wiener filter of t plus its scatter, in each band's principal axes."""
+        starts = self.bands.starts
+        values, vectors = np.linalg.eigh(chain.powers)
+        prior = np.maximum(values, 0).T.repeat(self.bands.counts, axis=1)
+        variance = prior / (1 + prior * self.gain**2)
+        rotated = fields.transform(vectors.swapaxes(1, 2).copy(), self._modes, starts)
+        fields.fill_normal(self._noise, rng)
+        draw = variance * self.gain * rotated + np.sqrt(variance) * self._noise
+        chain.signal = fields.transform(vectors, draw, starts)

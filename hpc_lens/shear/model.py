@@ -1,0 +1,82 @@
+"""Gridded shear data and the choices that define their posterior, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+
+MAX_SIDE = 2048
+"""Pixels along one side of the data."""
+MAX_BINS = 10
+MAX_CELLS = 2**24
+"""Padded pixels times redshift bins. A chain needs about 300 bytes for each."""
+MAX_BAND_POWERS = 20_000
+MAX_RADIUS = 15.0
+"""Degrees from the field's centre, where the flat sky stretches lengths by 1.7%."""
+
+ARCMIN = np.pi / 10800
+
+
+@dataclass(frozen=True)
+class Spectra:
+    """How the spectra are divided into bands, and their prior."""
+
+    bands: int = 20
+    edges: tuple[float, ...] | None = None
+    """Multipoles that bound the bands, in place of `bands`."""
+    ell_max: float | None = None
+    """Power above this is marginalised and not reported. None means the Nyquist multipole."""
+    modes: Literal["EB", "E"] = "EB"
+    prior: Literal["auto-powers", "flat"] = "auto-powers"
+    """Flat in the auto-powers with uniform correlations, or flat in every matrix element."""
+    slope: float = -1.2
+    """d ln C / d ln ell within a band, and beyond the Nyquist multipole."""
+    pixel_window: bool = True
+    """Pixels are averages over their area. Otherwise they sample a band-limited field."""
+    padding: float = 0.25
+    """Empty margin, as a fraction of each side. Zero declares the field periodic."""
+
+
+@dataclass(frozen=True)
+class Theory:
+    """Flat wCDM lensing spectra with intrinsic alignments."""
+
+    fixed: dict[str, float]
+    free: dict[str, tuple[float, float]]
+    """The bounds of each free parameter's uniform prior."""
+    alignments: Literal["nonlinear", "linear"] = "nonlinear"
+    """The matter spectrum that galaxies align with."""
+    transfer: str = "eisenstein_hu"
+    ell_min: float = 0.0
+    ell_max: float | None = None
+    """Only the bands that lie between these multipoles constrain the parameters."""
+
+
+@dataclass(frozen=True, eq=False)
+class ShearModel:
+    """Noisy shear maps. The x axis points west and the y axis north at the centre."""
+
+    shear: Floats
+    """(bins, 2, ny, nx): gamma_1 and gamma_2, zero under the mask."""
+    noise: Floats
+    """(bins, ny, nx): the variance of each component, infinite under the mask."""
+    pixel: float
+    """The side of a pixel, in arcmin."""
+    wcs: str = ""
+    """The FITS header cards that place the maps on the sky."""
+    spectra: Spectra = field(default_factory=Spectra)
+    theory: Theory | None = None
+    """If given, its parameters are sampled in place of the band powers that it predicts."""
+    z: Floats | None = None
+    dndz: Floats | None = None
+    """(bins, len(z)): the redshift distributions, where known, in any normalisation."""
+    sweeps_per_step: int = 8
+    notes: tuple[str, ...] = ()
+    """What the reader did with the input."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def bins(self) -> int:
+        return len(self.shear)

@@ -1,0 +1,217 @@
+"""Independent Gibbs chains over a shear model, run as pool tasks."""
+
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.errors import InputError
+from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
+from hpc_lens.shear.bands import lay_out
+from hpc_lens.shear.direct import DirectCosmology
+from hpc_lens.shear.emulator import Emulator, build_emulator
+from hpc_lens.shear.gibbs import Chain, Gibbs
+from hpc_lens.shear.model import ShearModel
+from hpc_lens.shear.moments import keeper, quantum
+
+MOVES = ("collapsed", "gibbs")
+"""The default scheme, and the paper's."""
+CHAINS = 4
+PIECE = 4_000_000
+"""Cells times sweeps in one piece of the warm-up: about half a second for each chain."""
+
+_START, _WARM_UP, _SAMPLE = range(3)
+
+
+@dataclass(frozen=True)
+class _Task:
+    worker: Shared["_Worker"]
+    index: int
+    chain: Chain | None
+    phase: int
+    steps: range
+    keep: tuple[int, ...] = ()
+    """The steps whose maps join the thinned sample."""
+
+
+class _Result(NamedTuple):
+    chain: Chain
+    rows: list[tuple[Floats, float, Floats]]
+    """Each step's parameters, ln p(d | s) and scatter."""
+    sums: Floats | None
+    maps: dict[int, np.ndarray]
+
+
+class _Worker:
+    def __init__(self, model: ShearModel, moves: str, seed: int, emulator: Emulator | None) -> None:
+        self.model, self.moves, self.seed = model, moves, seed
+        self.gibbs = Gibbs(model)
+        if model.theory and emulator:
+            self.gibbs.predict_with(DirectCosmology(model.theory, emulator, self.gibbs))
+
+    def step(self, chain: Chain, rng: np.random.Generator) -> Floats:
+        for _ in range(self.model.sweeps_per_step):
+            if self.moves == "collapsed":
+                scatter = self.gibbs.collapsed(chain, rng)
+            else:
+                self.gibbs.reference(chain, rng)
+        return scatter if self.moves == "collapsed" else self.gibbs.bridged_scatter(chain, rng)
+
+    def run(self, task: _Task) -> _Result:
+        gibbs = self.gibbs
+        if task.chain is None:
+            chain = gibbs.start(stream(self.seed, _START, task.index))
+        else:  # a pool without processes hands over the master's own arrays
+            old = task.chain
+            chain = replace(old, signal=old.signal.copy(), messenger=old.messenger.copy())
+        if task.phase == _WARM_UP:
+            for step in task.steps:
+                if gibbs.predictor:
+                    chain.proposal = gibbs.predictor.proposal(chain.theta)
+                self.step(chain, stream(self.seed, _WARM_UP, task.index, step))
+            return _Result(chain, [], None, {})
+
+        sums = np.zeros(_sums_shape(self.model))
+        result, unit = _Result(chain, [], sums, {}), quantum(self.model)
+        for step in task.steps:
+            scatter = self.step(chain, stream(self.seed, _SAMPLE, task.index, step))
+            maps, log_likelihood = gibbs.maps(chain)
+            if step in task.keep:
+                result.maps[step] = maps.astype(np.float32)
+            whole = np.rint(maps / unit)
+            sums[0] += whole
+            sums[1] += whole * whole
+            powers = gibbs.bands.pack(chain.powers * gibbs.to_power)
+            values = chain.theta if gibbs.predictor else powers
+            result.rows.append((values, log_likelihood, gibbs.bands.pack(scatter)))
+        return result
+
+
+def _run(task: _Task) -> _Result:
+    return task.worker.get().run(task)
+
+
+def _sums_shape(model: ShearModel) -> tuple[int, ...]:
+    return 2, model.bins, 4, *model.noise.shape[1:]
+
+
+class ShearSampler:
+    """A `Sampler` whose walkers are chains. The stored parameters are the band powers, or the
+    cosmological parameters if the model has a theory.
+
+    `log_prob` is ln p(d | s) without its constant. A run of band powers also stores `scatter`,
+    each band's sum of u u^T, from which a second step rebuilds the likelihood of the spectra.
+    """
+
+    def __init__(
+        self, model: ShearModel, moves: str | None = None, walkers: int | None = None, seed: int = 0
+    ) -> None:
+        self.model, self.moves, self.seed = model, moves or MOVES[0], seed
+        self.walkers = CHAINS if walkers is None else walkers
+        if self.moves not in MOVES:
+            raise InputError(f"a shear model's --moves is collapsed or gibbs, not {moves}")
+        if self.moves == "gibbs" and model.theory:
+            raise InputError("--moves gibbs samples band powers only: drop it to fit a cosmology")
+        if self.walkers < 2:
+            raise InputError("a shear model needs --walkers 2 or more, to compare its chains")
+        self._grid, self._bands = lay_out(model)
+        if model.theory:
+            self.names = [f"cosmology.{name}" for name in model.theory.free]
+            self.bounds = np.array(list(model.theory.free.values()))
+        else:
+            self.names = self._bands.names
+            self.bounds = np.tile([-np.inf, np.inf], (len(self.names), 1))
+        self.periods = np.zeros(len(self.names))
+
+    @property
+    def stage(self) -> str:
+        done = self._warmed / self._warm_up
+        return "sampling" if done >= 1 else f"warming up, {done:.0%}"
+
+    _warmed, _warm_up = 0, 1
+
+    def attach(self, pool: Pool, state: State | None) -> None:
+        model, self._pool = self.model, pool
+        self._emulator = self._tabulate(state)
+        self._worker = pool.share(partial(_Worker, model, self.moves, self.seed, self._emulator))
+        self._chains: list[Chain | None] = [None] * self.walkers
+        self._steps = self._warmed = 0
+        self._sums = np.zeros(_sums_shape(model))
+        self._sample: dict[int, np.ndarray] = {}
+        if state is None:
+            sweeps = Gibbs(model).warm_up_sweeps(self.moves == "collapsed")
+            self._warm_up = ceil(sweeps / model.sweeps_per_step)
+            return
+        self._warmed, self._warm_up = state["warm_up"].tolist()
+        self._steps, self._sums = int(state["steps"]), state["sums"].copy()
+        self._sample = dict(zip(state["sample_steps"].tolist(), state["sample"], strict=True))
+        if self._warmed:
+            parts = [state[part.name] for part in fields(Chain)]
+            self._chains = [Chain(*arrays) for arrays in zip(*parts, strict=True)]
+
+    def _tabulate(self, state: State | None) -> Emulator | None:
+        """A resumed run keeps its table, so that its chain does not depend on pyccl's version."""
+        theory, z, dndz = self.model.theory, self.model.z, self.model.dndz
+        if theory is None or z is None or dndz is None:
+            return None
+        if state is None:
+            return build_emulator(theory, z, dndz, self._grid, self._bands, self._pool.map)
+        return Emulator(theory, state["emulator_orders"], state["emulator"])
+
+    def advance(self, steps: int) -> Draws | None:
+        if self._warmed < self._warm_up:
+            cost = self._grid.ell.size * self.model.bins * self.model.sweeps_per_step
+            end = min(self._warm_up, self._warmed + ceil(PIECE / cost))
+            self._map(_WARM_UP, range(self._warmed, end), {})
+            self._warmed = end
+            return None
+
+        total = self._steps + steps
+        keepers = {step: keeper(step, total, self.walkers) for step in range(self._steps, total)}
+        results = self._map(_SAMPLE, range(self._steps, total), keepers)
+        self._steps = total
+        for result in results:
+            self._sums = self._sums + result.sums
+            self._sample |= result.maps
+        kept = (step for step in sorted(self._sample) if keeper(step, total, 1) is not None)
+        self._sample = {step: self._sample[step] for step in kept}
+        chain, log_prob, scatter = (
+            np.array([[row[part] for row in result.rows] for result in results]).swapaxes(0, 1)
+            for part in range(3)
+        )
+        extras = {} if self.model.theory else {"scatter": scatter.astype(np.float32)}
+        return Draws(chain, log_prob, np.ones(log_prob.shape, dtype=bool), extras)
+
+    def _map(self, phase: int, steps: range, keepers: dict[int, int | None]) -> list[_Result]:
+        tasks = [
+            _Task(self._worker, i, chain, phase, steps, tuple(s for s in keepers if keepers[s] == i))
+            for i, chain in enumerate(self._chains)
+        ]
+        results = self._pool.map(_run, tasks)
+        self._chains = [result.chain for result in results]
+        return results
+
+    def state(self) -> State:
+        state = {
+            "warm_up": np.array([self._warmed, self._warm_up]),
+            "steps": np.array(self._steps),
+            "sums": self._sums,
+            "sample_steps": np.array(list(self._sample), dtype=np.int64),
+            "sample": np.array(list(self._sample.values()), dtype=np.float32),
+        }
+        if self._warmed:
+            for part in fields(Chain):
+                state[part.name] = np.array([getattr(chain, part.name) for chain in self._chains])
+        if self._emulator:
+            state["emulator_orders"] = self._emulator.orders
+            state["emulator"] = self._emulator.coefficients
+        return state
+
+    def objections(self, history: History) -> list[str]:
+        return []
+
+    def finish(self, history: History) -> State:
+        return {}
