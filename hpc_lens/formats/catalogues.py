@@ -1,0 +1,316 @@
+"""Catalogues of images, members, velocity dispersions and plain objects."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.cluster.model import Galaxy, Kinematics
+from hpc_lens.cluster.validation import FIELD, MAX_COMPONENTS, MAX_IMAGES
+from hpc_lens.engines.protocol import Image
+from hpc_lens.errors import InputError
+from hpc_lens.formats.sky import Reference, read_reference, to_offsets, to_sky
+from hpc_lens.formats.table import Column, Table, read_table
+from hpc_lens.formats.text import Place, closest, quote
+
+MAX_CATALOGUE_BYTES = 256 * 2**20
+
+Units = Literal["degrees", "arcsec", "either"]
+"""Of the coordinates in a catalogue that has neither column names nor a #REFERENCE line."""
+
+Errors = float | Literal["catalogue", "mean", "axes"]
+"""The images' position error: one for all; the catalogue's own; or LENSTOOL's two readings of its
+`a` and `b`, sqrt(a b) and (a along x, b along y)."""
+
+
+def optional(name: str, *aliases: str, unit: str = "") -> Column:
+    return Column(name, aliases, unit=unit, required=False)
+
+
+ID = Column("id", ("name", "number", "label", "ident", "object", "galaxy", "image"), "text")
+POSITION = (
+    Column("ra", ("raj2000", "alpha_j2000", "alpha", "x_world"), "ra", "deg", required=False),
+    Column(
+        "dec", ("decj2000", "dej2000", "de", "delta_j2000", "delta", "y_world"), "dec", "deg", False
+    ),
+    optional("x", unit="arcsec"),
+    optional("y", unit="arcsec"),
+)
+REDSHIFT = optional("z", "redshift", "z_spec", "z_source", "zs")
+ANGLE = optional("angle", "theta", "angle_pos", unit="deg")
+SIGMA = (
+    optional("sigma", "vd", "v_disp", "velocity_dispersion", "sigma_ap", unit="km/s"),
+    optional(
+        "sigma_error", "sigma_err", "vd_err", "e_sigma", "dsigma", "error", "err", unit="km/s"
+    ),
+    optional("aperture", "r_ap", "radius", "r", unit="arcsec"),
+)
+IMAGES = (
+    ID,
+    *POSITION,
+    REDSHIFT,
+    Column("family", ("system", "source"), "text", required=False),
+    optional("error", "err", "sigma", "sigpos", "position_error", "pos_err", unit="arcsec"),
+    optional("error_a", "a", unit="arcsec"),
+    optional("error_b", "b", unit="arcsec"),
+    ANGLE,
+    optional("mag", "magnitude"),
+    optional("mag_error", "mag_err", "e_mag"),
+    optional("flux"),
+    optional("flux_error", "flux_err", "e_flux"),
+    optional("delay", "time_delay", unit="d"),
+    optional("delay_error", "delay_err", "e_delay", "time_delay_error", unit="d"),
+)
+MEMBERS = (
+    ID,
+    *POSITION,
+    Column("mag", ("magnitude", "mag_auto")),
+    optional("a", "a_world", "a_image"),
+    optional("b", "b_world", "b_image"),
+    optional("ellipticity", "ellipticite"),
+    ANGLE,
+    optional("r_eff", "re", "r_e", unit="arcsec"),
+    *SIGMA,
+)
+LENSTOOL_IMAGES = ("id", "ra", "dec", "error_a", "error_b", "angle", "z", "mag")
+LENSTOOL_MEMBERS = ("id", "ra", "dec", "a", "b", "angle", "mag", "lum")
+
+
+def read_catalogue(
+    path: str | PathLike[str], columns: Sequence[Column], order: Sequence[str], max_rows: int
+) -> Table:
+    return read_table(path, columns, order, max_rows=max_rows, max_bytes=MAX_CATALOGUE_BYTES)
+
+
+def unread_columns(table: Table, columns: Sequence[Column]) -> list[str]:
+    """A note of the columns that were not read. One that is nearly a name of ours is refused."""
+    absent = [column.name for column in columns if column.name not in table]
+    for name in table.ignored:
+        if near := closest(name, absent, cutoff=0.9):
+            cause = f"unknown column {quote(name)}; did you mean {quote(near)}?"
+            raise InputError(cause, table.path)
+    return [Place(table.path).note(f"columns not read: {', '.join(table.ignored)}")] * bool(
+        table.ignored
+    )
+
+
+def positions(
+    table: Table, reference: Reference | None, units: Units = "degrees"
+) -> tuple[Floats, Floats]:
+    """Arcsec from the reference point. A model that has none takes the numbers as they are."""
+    names = next((n for n in (("ra", "dec"), ("x", "y")) if all(c in table for c in n)), None)
+    if names is None:
+        raise InputError("the table needs columns ra and dec, or x and y", table.path)
+    first, second = map(table.finite, names)
+    origin = reference
+    if table.named:
+        units = "degrees" if names[0] == "ra" else "arcsec"
+    for line, text in table.comments:
+        if found := re.match(r"\W*#\s*REFERENCE\W+(\d)\b(.*)", text, re.IGNORECASE):
+            place, words = Place(table.path, line), re.findall(r'[^\s,;|"]+', found[2])
+            if table.lines is not None and line > table.lines[0]:
+                if any(text.split() == other.split() for n, other in table.comments if n < line):
+                    continue
+                raise place.error("a #REFERENCE line must come before the first row")
+            if found[1] not in "013" or (found[1] != "0" and len(words) == 1):
+                raise place.error("expected `#REFERENCE 0` or `#REFERENCE 3 RA DEC`")
+            units = "degrees" if found[1] == "0" else "arcsec"
+            if units == "arcsec" and words:
+                origin = read_reference(words[0], words[1], place)
+    if reference is None or origin is None:
+        return first, second
+    if units == "arcsec" and origin == reference:
+        x, y = first, second
+    else:
+        sky = to_sky(first, second, origin) if units == "arcsec" else (first, second)
+        x, y = to_offsets(*sky, reference)
+    if units == "either" and np.median(np.hypot(x, y)) > FIELD:
+        x, y = first, second
+    cause = "this position is over 2 degrees from the reference point. Check both, and whether "
+    table.refuse(np.hypot(x, y) > FIELD, cause + "the catalogue is in degrees or in arcsec")
+    return x, y
+
+
+def family_of_name(name: str) -> str:
+    """LENSTOOL's rule: an image's id is its family's and one more character."""
+    return name[:-1].rstrip("._- ") or name
+
+
+def families_of(ids: Sequence[str]) -> list[str]:
+    """The family of each image, by LENSTOOL's rule but for two cases that it gets wrong.
+
+    Images may all carry their family's id. And 1.10, 1.11 go on counting the images of family 1,
+    whereas 1.11, 1.12 without a 1.10 are the images of its first knot.
+    """
+    count = Counter(ids)
+    roots = Counter(name[:-1] for name in count)
+    repeated = [name for name in ids if count[name] > 1]
+    shared = len(set(repeated)) > 1 and 2 * len(repeated) > len(ids)
+
+    def family(name: str) -> str:
+        if (count[name] > 1 and (shared or name.isdigit())) or (shared and roots[name[:-1]] == 1):
+            return name
+        if found := re.fullmatch(r"(.*\D)([1-9][0-9])", name):
+            counted = all(f"{found[1]}{n}" in count for n in range(10, int(found[2]) + 1))
+            if counted or roots[name[:-1]] == 1:
+                return family_of_name(found[1] + "0")
+        return family_of_name(name)
+
+    return [family(name) for name in ids]
+
+
+class Sighting(NamedTuple):
+    """A row of an image catalogue. An unknown redshift is zero."""
+
+    family: str
+    image: Image
+    z: float
+    place: Place
+
+
+@dataclass(frozen=True)
+class ImageCatalogue:
+    """An image catalogue, and how a model asks for it to be read."""
+
+    path: str | PathLike[str] | None = None
+    errors: Errors = "catalogue"
+    units: Units = "degrees"
+    mag_error: float | None = None
+    """For magnitudes that come without one. None: such magnitudes are no constraint."""
+
+    def read(self, reference: Reference | None, notes: list[str]) -> list[Sighting]:
+        if self.path is None:
+            return []
+        table = read_catalogue(self.path, IMAGES, LENSTOOL_IMAGES, MAX_IMAGES)
+        notes += unread_columns(table, IMAGES)
+        x, y = positions(table, reference, self.units)
+        ids = list(table["id"])
+        families = list(table["family"]) if "family" in table else families_of(ids)
+        if "family" in table and len(set(ids)) < len(set(zip(families, ids, strict=True))):
+            ids = [f"{family}.{name}" for family, name in zip(families, ids, strict=True)]
+        seen: Counter[str] = Counter()
+        for i, (name, family) in enumerate(zip(ids, families, strict=True)):
+            if name == family and families.count(family) > 1:
+                seen[name] += 1
+                ids[i] = f"{name}.{seen[name]}"
+        numbers = np.column_stack([x, y, *self._errors(table)]).tolist()
+        mags, delays = self._magnitudes(table), _pairs(table, "delay")
+        return [
+            Sighting(families[i], Image(ids[i], *numbers[i], mags[i], delays[i]), z, table.place(i))  # type: ignore[call-arg]
+            for i, z in enumerate(table.get("z", 0.0).tolist())
+        ]
+
+    def _errors(self, table: Table) -> tuple[Floats, Floats, Floats]:
+        zero = np.zeros(len(table))
+        if not isinstance(self.errors, str):
+            return zero + self.errors, zero + self.errors, zero
+        if "error" not in table and "error_a" not in table:
+            cause = "the images need a position error: an `error` column, or one for all of them"
+            raise InputError(cause, table.path)
+        a = np.where(np.isnan(table.get("error_a")), table.get("error"), table.get("error_a"))
+        b = np.where(np.isnan(table.get("error_b")), a, table.get("error_b"))
+        if "error" in table:
+            a, b = (np.where(np.isnan(table["error"]), axis, table["error"]) for axis in (a, b))
+        if "error_b" in table and "error" not in table:
+            table.finite("error_b")
+        cause = "a position error must be a positive number"
+        table.refuse(~((a > 0) & (b > 0) & np.isfinite(a + b)), cause)
+        if self.errors == "mean":
+            a = b = np.where(a == b, a, np.sqrt(a * b))
+        return a, b, table.get("angle", 0.0) if self.errors == "catalogue" else zero
+
+    def _magnitudes(self, table: Table) -> list[tuple[float, float] | None]:
+        if "flux" in table and "flux_error" in table and "mag_error" not in table:
+            table.refuse(table["flux"] <= 0, "a flux must be positive")
+            return [
+                pair
+                and (-2.5 * float(np.log10(pair[0])), 2.5 / float(np.log(10)) * pair[1] / pair[0])
+                for pair in _pairs(table, "flux")
+            ]
+        if "mag_error" in table:
+            return _pairs(table, "mag")
+        error = self.mag_error
+        return [(mag, error) if mag and error else None for mag in table.get("mag", 0.0).tolist()]
+
+
+def _pairs(table: Table, name: str) -> list[tuple[float, float] | None]:
+    """A measurement and its error, in the rows that have one."""
+    values, errors = table.get(name), table.get(f"{name}_error")
+    table.refuse(np.isnan(values) != np.isnan(errors), f"{name} and {name}_error go together")
+    return [
+        None if np.isnan(v) else (float(v), float(e)) for v, e in zip(values, errors, strict=True)
+    ]
+
+
+def galaxies_of(
+    table: Table, reference: Reference | None, units: Units, aperture: float | None = None
+) -> list[Galaxy]:
+    """The rows of a table of MEMBERS."""
+    x, y = positions(table, reference, units)
+    ellipticity, angle = table.get("ellipticity", 0.0), table.get("angle", 0.0)
+    if ("a" in table or "b" in table) and "ellipticity" not in table:
+        a, b = table.get("a"), table.get("b")
+        table.refuse(~((a >= b) & (b >= 0) & (a < 1e100)), "the axes must be numbers with a >= b")
+        ratio = np.divide(b, a, out=np.ones_like(a), where=a > 0) ** 2
+        ellipticity = (1 - ratio) / (1 + ratio)
+    if "angle" in table:
+        table.refuse((ellipticity > 0) & np.isnan(table["angle"]), "the angle is missing")
+    elif ellipticity.any():
+        cause = "elliptical galaxies need a column `angle`, in degrees anticlockwise from west"
+        raise InputError(cause, table.path)
+    numbers = np.column_stack([x, y, table.finite("mag"), ellipticity, angle]).tolist()
+    r_eff = [None if np.isnan(r) else float(r) for r in table.get("r_eff")]
+    return [
+        Galaxy(name, *row, kinematics=measured, r_eff=radius)  # type: ignore[misc]
+        for name, row, measured, radius in zip(
+            table["id"], numbers, kinematics_of(table, aperture), r_eff, strict=True
+        )
+    ]
+
+
+def kinematics_of(table: Table, aperture: float | None) -> list[Kinematics | None]:
+    radii = table.get("aperture", np.nan if aperture is None else aperture)
+    pairs = _pairs(table, "sigma")
+    cause = "a velocity dispersion needs its aperture's radius: a column or a key `aperture`"
+    table.refuse(np.isnan(radii) & ~np.isnan(table.get("sigma")), cause)
+    return [pair and Kinematics(*pair, float(r)) for pair, r in zip(pairs, radii, strict=True)]
+
+
+def read_members(path: str | PathLike[str], skip_short: bool = False) -> Table:
+    return read_table(
+        path, MEMBERS, LENSTOOL_MEMBERS,
+        max_rows=MAX_COMPONENTS, max_bytes=MAX_CATALOGUE_BYTES, skip_short=skip_short,
+    )  # fmt: skip
+
+
+def read_kinematics(path: str | PathLike[str]) -> Table:
+    """Dispersions of galaxies that are known by id, or else by position."""
+    needed = [replace(column, required=True) for column in SIGMA[:2]]
+    columns = (replace(ID, required=False), *POSITION, *needed, SIGMA[2])
+    return read_catalogue(path, columns, ("id", "sigma", "sigma_error", "aperture"), MAX_COMPONENTS)
+
+
+class Objects(NamedTuple):
+    """Places on the sky, in arcsec from the reference point. An unknown redshift is NaN."""
+
+    ids: list[str]
+    x: Floats
+    y: Floats
+    z: Floats
+    table: Table
+
+
+def read_objects(path: str | PathLike[str], reference: Reference) -> Objects:
+    """A list of objects. With no header it is `id ra dec [z]`, or a LENSTOOL image catalogue."""
+    columns = (replace(ID, required=False), *POSITION, REDSHIFT)
+    table = read_catalogue(path, columns, LENSTOOL_IMAGES, 1_000_000)
+    if not table.named and "z" not in table:
+        table = read_catalogue(path, columns, ("id", "ra", "dec", "z"), 1_000_000)
+    ids = list(table["id"]) if "id" in table else [str(i + 1) for i in range(len(table))]
+    z = table.get("z")
+    return Objects(ids, *positions(table, reference), np.where(z == 0, np.nan, z), table)

@@ -1,0 +1,197 @@
+"""A cluster model while it is being read: what each format fills in, and how it is finished."""
+
+import math
+from collections.abc import Container
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.cluster.model import ClusterModel, Cosmology, Family, Galaxy, Halo, Population
+from hpc_lens.cluster.priors import Prior, Value
+from hpc_lens.cluster.validation import RESERVED, ModelError, Subject, typical, validate
+from hpc_lens.engines.native.distances import angular_distance
+from hpc_lens.engines.protocol import CriticalPoint, SourceMode
+from hpc_lens.formats.catalogues import ImageCatalogue, Sighting, family_of_name
+from hpc_lens.formats.sky import Reference
+from hpc_lens.formats.text import Place, listing, quote, suggest
+from hpc_lens.profiles.profile import ARCSEC, Parameter
+
+
+class Redshift(NamedTuple):
+    """What a model file says of a family's redshift. A string names another family."""
+
+    name: str
+    """The family, or one of its images."""
+    value: Value | str
+    place: Place
+    strict: bool = False
+    """Whether it is an error that the catalogue has no such family."""
+
+
+@dataclass
+class Draft:
+    path: Path
+    reference: Reference | None = None
+    cosmology: Cosmology = field(default_factory=Cosmology)
+    halos: dict[str, Halo] = field(default_factory=dict)
+    populations: dict[str, Population] = field(default_factory=dict)
+    images: ImageCatalogue = field(default_factory=ImageCatalogue)
+    redshifts: list[Redshift] = field(default_factory=list)
+    critical_points: list[CriticalPoint] = field(default_factory=list)
+    source: SourceMode = "marginalised"
+    extra_error: Value = 0.0
+    lost_penalty: float | None = None
+    extent: tuple[float, float, float, float] | None = None
+    notes: list[str] = field(default_factory=list)
+    places: dict[Subject, Place] = field(default_factory=dict)
+    """Where each part was written, for the messages of validation."""
+    _scales: dict[tuple[Cosmology, float], float] = field(default_factory=dict)
+
+    def from_kpc(self, radius: Value, z: float, place: Place) -> Value:
+        """A radius in arcsec, at the starting cosmology."""
+        c = self.cosmology
+        if (c, z) not in self._scales:
+            omega_x = 1 - typical(c.omega_m) if c.omega_x is None else c.omega_x
+            vector = np.array([typical(v) for v in (c.H0, c.omega_m, omega_x, c.w, c.wa)])
+            distance = angular_distance(vector, z) if z > 0 and vector[0] > 0 else 0.0
+            if not 0 < distance < math.inf:
+                raise place.error(f"this cosmology gives no distance to z = {z:g}, to convert kpc")
+            self._scales[c, z] = ARCSEC / (1000 * distance)
+        return scaled(radius, self._scales[c, z])
+
+    def free_id(self, wanted: str) -> str:
+        """An id for a halo or a population that nothing else has."""
+        return unique(wanted, self.halos, self.populations, RESERVED)
+
+    def finish(self) -> ClusterModel:
+        """Read the images, and validate the whole."""
+        families = self._families(self.images.read(self.reference, self.notes))
+        model = ClusterModel(
+            self.reference or (0.0, 0.0),
+            tuple(self.halos.values()),
+            tuple(self.populations.values()),
+            families,
+            tuple(self.critical_points),
+            self.cosmology,
+            self.source,
+            self.extra_error,
+            self.lost_penalty,
+            self.extent,
+            tuple(self.notes),
+        )
+        try:
+            validate(model)
+        except ModelError as error:
+            around = (error.subject[:end] for end in range(len(error.subject), 0, -1))
+            place = next((self.places[s] for s in around if s in self.places), Place(self.path))
+            raise place.error(str(error)) from None
+        return model
+
+    def _families(self, sightings: list[Sighting]) -> tuple[Family, ...]:
+        groups: dict[str, list[Sighting]] = {}
+        for sighting in sightings:
+            groups.setdefault(sighting.family, []).append(sighting)
+            self.places["image", sighting.image.id] = sighting.place
+            self.places.setdefault(("family", sighting.family), sighting.place)
+        redshifts: dict[str, Value | str] = {name: _redshift(rows) for name, rows in groups.items()}
+        names = {s.image.id: s.family for s in sightings} | {name: name for name in groups}
+
+        def find(name: str) -> str | None:
+            return names.get(name) or names.get(family_of_name(name))
+
+        absent = []
+        for name, value, place, strict in self.redshifts:
+            family = names.get(name) if strict else find(name)
+            if family is None:
+                if strict:
+                    raise place.error(f"there is no family {quote(name)}{suggest(name, groups)}")
+                absent.append(name)
+                continue
+            measured = _redshift(groups[family])
+            if isinstance(value, str):
+                value = (names.get(value) if strict else find(value)) or value
+            elif measured and isinstance(value, Prior) and value.start is None:
+                value = replace(value, start=measured)
+            if measured and not strict and value != measured:
+                self.notes.append(place.note(f"replaces z = {measured:g} of family {family}"))
+            if value != family:
+                redshifts[family] = value
+                self.places["family", family, "z"] = place
+        if absent and groups:
+            self.notes.append(f"redshifts are given for families with no images: {listing(absent)}")
+        for name, z in redshifts.items():
+            if z == 0:
+                raise groups[name][0].place.error(
+                    f"family {quote(name)} has no redshift: give it here, or give its prior in the "
+                    "model (`z_m_limit` in a .par file, [redshifts] in TOML)"
+                )
+        return tuple(
+            Family(name, _leader(name, redshifts), tuple(row.image for row in rows))
+            for name, rows in groups.items()
+        )
+
+
+def _redshift(rows: list[Sighting]) -> float:
+    for row in rows:
+        if row.z != rows[0].z:
+            raise row.place.error(
+                f"family {quote(row.family)} has two redshifts: {rows[0].z:g} for image "
+                f"{rows[0].image.id} and {row.z:g} for image {row.image.id}"
+            )
+    return rows[0].z
+
+
+def _leader(name: str, redshifts: dict[str, Value | str]) -> Value | str:
+    """A family's redshift, or the family at the end of its chain of links."""
+    z, seen = redshifts[name], {name}
+    while isinstance(z, str) and z not in seen and isinstance(redshifts.get(z), str):
+        seen.add(z)
+        z = redshifts[z]
+    return z
+
+
+def unique(wanted: str, *taken: Container[str]) -> str:
+    name, n = wanted, 1
+    while any(name in names for names in taken):
+        name = f"{wanted}_{(n := n + 1)}"
+    return name
+
+
+def scaled(value: Value, factor: float) -> Value:
+    """A value or its prior in another unit."""
+    if not isinstance(value, Prior):
+        return value * factor
+    start = None if value.start is None else value.start * factor
+    value = replace(value, low=value.low * factor, high=value.high * factor, start=start)
+    if value.kind == "gaussian":
+        return replace(value, mean=value.mean * factor, sd=value.sd * factor)
+    return value
+
+
+def settled(value: Value, parameter: Parameter) -> Value:
+    """A uniform angle over whole periods becomes periodic, and an impossible start is dropped."""
+    if not isinstance(value, Prior):
+        return value
+    if value.start is not None and not parameter.low <= value.start < parameter.high:
+        value = replace(value, start=None)
+    if value.kind == "uniform" and parameter.period:
+        turns = (value.high - value.low) / parameter.period
+        if 0.5 < turns < 100 and math.isclose(turns, round(turns), abs_tol=1e-9):
+            return replace(value, kind="periodic", high=value.low + parameter.period)
+    return value
+
+
+def free_brightest(galaxies: list[Galaxy], count: int) -> list[Galaxy]:
+    """Let the brightest of the unmeasured galaxies scatter, and no others."""
+    unmeasured = sorted((g for g in galaxies if g.kinematics is None), key=lambda g: (g.mag, g.id))
+    chosen = {galaxy.id for galaxy in unmeasured[:count]}
+    return [replace(galaxy, free=galaxy.id in chosen) for galaxy in galaxies]
+
+
+def mean_aperture(galaxies: list[Galaxy]) -> float | None:
+    radii = [galaxy.kinematics.aperture for galaxy in galaxies if galaxy.kinematics]
+    if len(set(radii)) == 1:
+        return radii[0]
+    return sum(radii) / len(radii) if radii else None

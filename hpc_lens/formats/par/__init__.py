@@ -1,0 +1,146 @@
+"""LENSTOOL's parameter files, versions 6 to 8: input files, best.par and bestopt.par."""
+
+from pathlib import Path
+
+from hpc_lens.cluster.model import Cosmology
+from hpc_lens.cluster.priors import Value
+from hpc_lens.cluster.validation import MAX_COMPONENTS
+from hpc_lens.errors import InputError
+from hpc_lens.formats.draft import Draft
+from hpc_lens.formats.par.blocks import Block, read_blocks
+from hpc_lens.formats.par.constraints import read_constraints
+from hpc_lens.formats.par.potentials import read_potential
+from hpc_lens.formats.par.potfiles import catalogue_format, listed_potentials, read_potfile
+from hpc_lens.formats.sky import read_reference
+from hpc_lens.formats.text import Place, listing
+
+COSMOLOGY = {
+    "H0": (("h0",), 50.0),
+    "omega_m": (("omegam", "omega"), 1.0),
+    "omega_x": (("omegax", "lambda", "omegal"), 0.0),
+    "w": (("wx", "w0"), -1.0),
+    "wa": (("wa", "w1"), 0.0),
+}
+"""Each parameter's keywords, and LENSTOOL's default."""
+
+GRID = (
+    "nlens", "nlentille", "nlens_opt", "nlens_crit", "nombre", "number", "polaire", "polar",
+    "sp_exc", "echant", "spline", "nmsgrid", "sigposas",
+)  # fmt: skip
+
+
+def read_par(path: Path, text: str) -> Draft:
+    draft = Draft(path)
+    blocks = list(read_blocks(path, text, draft.notes))
+    if not blocks:
+        raise InputError("this is not a TOML model, a BayesLens file or a LENSTOOL .par file", path)
+
+    def merged(kind: str) -> Block:
+        """LENSTOOL reads a repeated block into the same settings."""
+        same = [block for block in blocks if block.kind == kind]
+        entries = [entry for block in same for entry in block.entries]
+        return Block(kind, "", same[0].place if same else Place(path), entries)
+
+    _refuse_other_data(blocks)
+    if (entry := merged("runmode").get("reference")) and entry.integer():
+        if entry.integer() not in (1, 3):
+            raise entry.unsupported(f"reference type {entry.integer()}")
+        draft.reference = read_reference(entry.word(1), entry.word(2), entry.place)
+    _read_cosmology(draft, merged("cosmology"), merged("cosmolimit"))
+    _read_field(draft, merged("field"))
+    read_constraints(draft, merged("image"))
+    _read_masses(draft, blocks, merged("grid"))
+    return draft
+
+
+def _refuse_other_data(blocks: list[Block]) -> None:
+    for block in blocks:
+        if block.kind == "dynfile" and not block.number("dyntype", default=0):
+            continue
+        if block.kind in ("dynfile", "multiscale", "xray", "sze", "kinematics"):
+            cause = f"a {block.kind} block would change the posterior, and is not supported"
+            raise block.place.error(cause)
+        if block.kind == "cleanlens" and (entry := block.get("cleanset")) and entry.integer() == 2:
+            raise entry.unsupported("a fit of an image's pixels")
+
+
+def _read_cosmology(draft: Draft, block: Block, limits: Block) -> None:
+    keywords = [word for words, _ in COSMOLOGY.values() for word in words]
+    block.allow([*keywords, "model", "omegak"])
+    limits.allow(keywords)
+    if (entry := block.get("model")) and entry.integer() != 1:
+        raise entry.unsupported(f"cosmological model {entry.integer()}")
+    if not block.entries:
+        draft.notes.append("no cosmology is given, so it is LENSTOOL's: H0 = 50, omega_m = 1")
+    starts = {name: block.number(*words, default=d) for name, (words, d) in COSMOLOGY.items()}
+    values: dict[str, Value | None] = dict(starts)
+    for name, (words, _) in COSMOLOGY.items():
+        bound = limits.get(*words)
+        prior = bound.prior(start=starts[name]) if bound else None
+        values[name] = prior or starts[name]
+        draft.places["cosmology", name] = ((prior and bound) or block.get(*words) or block).place
+    # A universe that starts flat stays flat in LENSTOOL, whatever the limits say.
+    curvature = 1 - starts["omega_m"] - starts["omega_x"]
+    if block.number("omegak", default=1.0) == 0 or abs(curvature) < 1e-9:
+        if values["omega_x"] != starts["omega_x"]:
+            remark = "as in LENSTOOL, a universe that starts flat stays so: omegaX is not free"
+            draft.notes.append(draft.places["cosmology", "omega_x"].note(remark))
+        values["omega_x"] = None
+    draft.cosmology = Cosmology(**values)  # type: ignore[arg-type]
+
+
+def _read_field(draft: Draft, block: Block) -> None:
+    if half := block.number("dmax", default=0.0):
+        draft.extent = (-abs(half), abs(half), -abs(half), abs(half))
+    if all(map(block.get, names := ("xmin", "xmax", "ymin", "ymax"))):
+        x_min, x_max, y_min, y_max = (block.number(name, default=0.0) for name in names)
+        if x_min < x_max and y_min < y_max:
+            draft.extent = x_min, x_max, y_min, y_max
+
+
+def _read_masses(draft: Draft, blocks: list[Block], grid: Block) -> None:
+    """Potentials and potfile rows fill one list, which `nlens` cuts and `nlens_opt` frees."""
+    grid.allow(GRID)
+    total, free = grid.get("nlens", "nlentille"), grid.get("nlens_opt")
+    nlens = total.integer() if total else MAX_COMPONENTS + 1
+    nlens_opt = free.integer() if free else 0
+    potentials: dict[int, Block] = {}
+    limits: dict[int, Block] = {}
+    count = limited = 0
+    for block in blocks:
+        if block.kind == "potential":
+            potentials[count], count = block, count + 1
+        elif block.kind == "limit":  # The nth limit belongs to the nth potential, by no name.
+            limits[limited], limited = block, limited + 1
+            if limited < count and block.label == potentials.get(count - 1, block).label != "":
+                remark = f"as in LENSTOOL, limits go by order: these are for potential {limited}"
+                draft.notes += [block.place.note(remark)] * (limited <= nlens_opt)
+        elif block.kind == "potfile" and (code := catalogue_format(block)):
+            if code in (2, 4):
+                for listed in listed_potentials(draft, block):
+                    potentials[count], count = listed, count + 1
+            else:
+                count += read_potfile(draft, block, max(nlens - count, 0))
+            limited = count
+        if min(count, nlens) > MAX_COMPONENTS:
+            raise block.place.error(f"a model may have at most {MAX_COMPONENTS:,} potentials")
+    if (entry := grid.get("nmsgrid")) and 0 <= entry.integer() < min(count, nlens):
+        raise entry.unsupported("a grid of potentials")
+
+    for index, limit in limits.items():
+        if not any(entry.integer() for entry in limit.entries):
+            continue
+        if index >= min(nlens_opt, nlens):
+            remark = f"these limits are not used, as nlens_opt is {min(nlens_opt, nlens)}"
+            draft.notes.append(limit.place.note(remark))
+        elif index not in potentials:
+            raise limit.place.error("there is no potential block for these limits")
+    for index, block in potentials.items():
+        if index < nlens:
+            read_potential(
+                draft, block, limits.get(index) if index < nlens_opt else None, str(index + 1)
+            )
+    if left_out := [b.label or str(i + 1) for i, b in potentials.items() if i >= nlens]:
+        draft.notes.append(
+            f"nlens leaves out {len(left_out)} potential(s): {listing(left_out, 200)}"
+        )

@@ -1,0 +1,140 @@
+"""The syntax of a .par file: blocks of `keyword values` lines, each closed by `end`."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from hpc_lens.cluster.priors import Prior
+from hpc_lens.errors import InputError
+from hpc_lens.formats.text import Place, closest, number, quote, suggest
+
+KINDS = {
+    "runmode": "runmode", "image": "images?", "grid": "grille|grid", "potential": "potenti[ae]l",
+    "limit": "limit[se]?", "potfile": "potfile", "cosmology": "cosmolog(y|ie)",
+    "cosmolimit": "cosmolimits?", "field": "champ|field", "source": "source", "cline": "cline",
+    "large": "grande|large", "observation": "observ[a-z]*", "cleanlens": "cleanlens",
+    "shapemodel": "shapemodel", "shapelimit": "shapelimit", "vfield": "vfield",
+    "vfieldlimit": "vfieldlimit", "dynfile": "dynfile", "multiscale": "multi[a-z]*",
+    "xray": "x-?ray", "sze": "sze?", "kinematics": "kinematics?",
+}  # fmt: skip
+"""Each kind of block, and how its first word may be spelt."""
+
+_HEADER = re.compile("|".join(rf"(?P<{k}>(?:{v})(?:[-_\d].*)?$)" for k, v in KINDS.items()))
+
+
+class Entry(NamedTuple):
+    keyword: str
+    """In lower case."""
+    words: list[str]
+    place: Place
+
+    def word(self, index: int) -> str:
+        if index >= len(self.words):
+            raise self.place.error(f"{self.keyword} needs at least {index + 1} value(s)")
+        return self.words[index]
+
+    def number(self, index: int = 0) -> float:
+        return number(self.word(index), self.keyword, self.place)
+
+    def integer(self, index: int = 0) -> int:
+        value = self.number(index)
+        if value != int(value):
+            raise self.place.error(f"{self.keyword} needs a whole number, not {value:g}")
+        return int(value)
+
+    def prior(self, first: int = 0, start: float | None = None) -> Prior | None:
+        """The prior that `type a b` describes from the word `first` on. Type 0 has none."""
+        kind = self.integer(first)
+        if kind == 0:
+            return None
+        a, b = self.number(first + 1), self.number(first + 2)
+        if kind == 1:
+            return Prior("uniform", a, b, start=start)
+        if kind == 3:
+            return Prior("gaussian", mean=a, sd=b, start=start)
+        raise self.place.error(
+            f"{self.keyword}: prior type {kind} is not supported; use 0 (fixed), "
+            "1 (uniform) or 3 (Gaussian)"
+        )
+
+    def unsupported(self, what: str) -> InputError:
+        return self.place.error(
+            f"{self.keyword}: {what} would change the posterior, and is not supported"
+        )
+
+
+@dataclass
+class Block:
+    kind: str
+    label: str
+    place: Place
+    entries: list[Entry] = field(default_factory=list)
+
+    def get(self, *keywords: str) -> Entry | None:
+        """The entry under any of these spellings. As in LENSTOOL, the last one counts."""
+        return next((e for e in reversed(self.entries) if e.keyword in keywords), None)
+
+    def number(self, *keywords: str, default: float) -> float:
+        entry = self.get(*keywords)
+        return default if entry is None else entry.number()
+
+    def allow(self, keywords: Collection[str]) -> None:
+        """Refuse any other keyword. LENSTOOL would pass over it in silence."""
+        for keyword, _, place in self.entries:
+            if keyword not in keywords:
+                cause = f"unknown or unsupported keyword {quote(keyword)} in a {self.kind} block"
+                raise place.error(cause + suggest(keyword, keywords))
+
+
+def _kind(word: str) -> str | None:
+    return found.lastgroup if (found := _HEADER.match(word)) else None
+
+
+def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
+    block: Block | None = None
+    stray: list[Entry] = []  # Lines outside any block, which LENSTOOL passes over.
+    disabled = False  # Whether a header has been commented out, to drop its whole block.
+    for index, line in enumerate(text.split("\n"), 1):
+        code, _, comment = line.partition("#")
+        if not (words := code.split()):
+            if block is None and (remark := comment.lstrip("#").lower().split()):
+                disabled = bool(_kind(remark[0])) or (disabled and remark != ["end"])
+            continue
+        entry = Entry(words[0].lower(), words[1:], Place(path, index))
+        kind = _kind(entry.keyword)
+        if block is not None:
+            if entry.keyword == "end":
+                yield block
+                block, disabled = None, False
+            elif entry.keyword == "fini" or (
+                kind and (not entry.words or kind in ("potential", "limit", "potfile"))
+            ):
+                raise block.place.error(f"this block has no `end` before line {index}")
+            else:
+                block.entries.append(entry)
+        elif entry.keyword in ("fini", "finish"):
+            break
+        elif kind and not (stray and disabled and len(entry.words) > 1):
+            notes += _passed_over(stray)
+            block, stray = Block(kind, "".join(entry.words[:1]), entry.place), []
+        elif entry.keyword != "end":
+            stray.append(entry)
+        elif stray:
+            misspelt = next((e for e in stray if closest(e.keyword, KINDS, 0.8)), None)
+            if not disabled or misspelt is stray[0]:
+                keyword, _, place = misspelt or stray[0]
+                cause = f"unknown or unsupported block {quote(keyword)}"
+                raise place.error(cause + suggest(keyword, KINDS))
+            notes.append(stray[0].place.note("skipped a block whose first line is a comment"))
+            stray, disabled = [], False
+    if block is not None:
+        raise block.place.error("this block has no `end`; is the file cut short?")
+    notes += _passed_over(stray)
+
+
+def _passed_over(stray: list[Entry]) -> list[str]:
+    return [
+        e.place.note(f"skipped {quote(e.keyword)}, which is outside any block") for e in stray[:3]
+    ]

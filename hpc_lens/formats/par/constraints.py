@@ -1,0 +1,102 @@
+"""The `image` block: the catalogue, its errors, unknown redshifts and critical points."""
+
+import re
+from dataclasses import replace
+
+from hpc_lens.engines.protocol import CriticalPoint
+from hpc_lens.formats.catalogues import Errors, ImageCatalogue
+from hpc_lens.formats.draft import Draft, Redshift
+from hpc_lens.formats.par.blocks import Block, Entry
+from hpc_lens.formats.text import as_float
+
+KEYWORDS = (
+    "multfile", "mult_wcs", "forme", "sigpos", "sigposarcsec", "z_m_limit", "critic", "dmag",
+    # Settings of LENSTOOL's own solvers, or of constraints that are refused when switched on.
+    "newton", "sigamp", "sigell", "z_arclet", "z_a_limit", "z_opt", "n_montecarlo", "optmc",
+    "iterations", "tosses_sq", "squares_par", "nfilt", "npixseeing", "seeing",
+)  # fmt: skip
+
+UNSUPPORTED = {
+    "arcletstat": "a weak-lensing catalogue",
+    "shearmap": "a shear map",
+    "sourcefit": "a fit of the sources' shapes",
+    "adjust": "a fit of an image's pixels",
+}
+
+DEFAULT_ERROR = 0.2
+"""Arcsec, as in LENSTOOL."""
+
+NO_ERROR = 1e-3
+"""Arcsec. A free `sigposArcsec` is the extra error, on top of this negligible one."""
+
+
+def read_constraints(draft: Draft, block: Block) -> None:
+    block.allow([*KEYWORDS, *UNSUPPORTED])
+    for keyword, what in UNSUPPORTED.items():
+        if (entry := block.get(keyword)) and entry.integer():
+            raise entry.unsupported(what)
+    entry = block.get("multfile")
+    path = entry.place.file(entry.word(1)) if entry and entry.integer() else None
+
+    entry = block.get("forme")
+    forme = entry.integer() if entry else -1
+    if entry and forme not in (-1, -2, -10, -11, *range(14)):
+        raise entry.unsupported(f"chi2 number {forme}")
+    if entry and forme >= 0:
+        remark = f"forme {forme} is a source-plane chi2; the image-plane likelihood is used instead"
+        unused = ", without the images' shapes" if forme in (1, 3) else ""
+        draft.notes.append(entry.place.note(remark + unused))
+    draft.source = "weighted" if forme in (-2, 4, 6) else "barycentre"
+    errors: Errors = "mean" if abs(forme) == 10 else "axes"
+    if abs(forme) not in (10, 11):
+        errors = _position_error(draft, block)
+    # LENSTOOL's own files say `mult_wcs 0` whatever the catalogue's unit.
+    units = "degrees" if block.number("mult_wcs", default=0) else "either"
+    mag_error = block.number("dmag", default=0.1) if forme in (2, 3, 13) else None
+    draft.images = ImageCatalogue(path, errors, units, mag_error)  # type: ignore[arg-type]
+
+    for entry in block.entries:
+        if entry.keyword == "critic" and entry.integer() > 0:
+            x, y, angle, error, z = (entry.number(i) for i in range(1, 6))
+            draft.places["critical", str(len(draft.critical_points))] = entry.place
+            draft.critical_points.append(CriticalPoint(x, y, z, error, angle))
+    for entry in block.entries:
+        if entry.keyword == "z_m_limit" and entry.integer() > 0:
+            _read_redshift(draft, entry)
+
+
+def _position_error(draft: Draft, block: Block) -> float:
+    entry = block.get("sigpos", "sigposarcsec")
+    if entry is None:
+        return DEFAULT_ERROR
+    draft.places[("extra_error",)] = entry.place
+    if len(entry.words) >= 3 and (prior := entry.prior()):
+        draft.extra_error = prior
+        return NO_ERROR
+    error = entry.number(len(entry.words) >= 3)
+    if error <= 0:
+        raise entry.place.error(f"{entry.keyword} must be a positive position error")
+    return error**0.5 if entry.keyword == "sigpos" else error
+
+
+def _read_redshift(draft: Draft, entry: Entry) -> None:
+    """`z_m_limit on NAME [NAME ...] type a b precision`. All the names share one redshift."""
+    first = max(2, len(entry.words) - 4)
+    while as_float(entry.word(first)) is None:
+        first += 1
+    value = entry.prior(first) or entry.number(first + 1)
+    names = []
+    for name in entry.words[1:first]:
+        if (line := re.fullmatch(r"cl(\d{1,6})", name)) and int(line[1]) < len(
+            draft.critical_points
+        ):
+            if not isinstance(value, float):
+                raise entry.unsupported("a free redshift for a critical line")
+            draft.critical_points[int(line[1])] = replace(
+                draft.critical_points[int(line[1])], z=value
+            )
+        else:
+            names.append(name)
+    draft.redshifts += [
+        Redshift(name, names[0] if i else value, entry.place) for i, name in enumerate(names)
+    ]

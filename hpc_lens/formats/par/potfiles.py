@@ -1,0 +1,143 @@
+"""A `potfile` block and its catalogue, as a population or as a list of fixed potentials."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from hpc_lens.cluster.model import Galaxy, Population
+from hpc_lens.cluster.priors import Value
+from hpc_lens.cluster.validation import MAX_COMPONENTS
+from hpc_lens.formats.catalogues import (
+    MEMBERS,
+    POSITION,
+    galaxies_of,
+    positions,
+    read_catalogue,
+    read_members,
+    unread_columns,
+)
+from hpc_lens.formats.draft import Draft, mean_aperture, unique
+from hpc_lens.formats.par.blocks import Block, Entry
+from hpc_lens.formats.table import Column, Table
+from hpc_lens.formats.text import Place, listing
+
+KEYWORDS = (
+    "filein", "type", "profil", "profile", "zlens", "z_lens", "mag0", "select", "core", "corekpc",
+    "cut", "cutkpc", "slope", "sigma", "vdslope", "vdscatter", "vdscat", "rcutscatter", "rcutscat",
+)  # fmt: skip
+
+LISTED = (
+    "profil", "ra", "dec", "ellipticite", "angle_pos", "core_radius_kpc", "cut_radius_kpc",
+    "v_disp", "z_lens",
+)  # fmt: skip
+"""The columns of catalogue formats 2 and 4, which have no scaling relations."""
+
+
+def catalogue_format(block: Block) -> int:
+    """The `filein` number. Zero switches the block off."""
+    entry = block.get("filein")
+    if entry is None or entry.integer() == 0:
+        return 0
+    if entry.integer() not in (1, 2, 3, 4):
+        raise entry.unsupported(f"catalogue format {entry.integer()}")
+    block.allow(KEYWORDS)
+    return entry.integer()
+
+
+def _path(block: Block) -> Path:
+    entry = block.get("filein")
+    assert entry is not None
+    return entry.place.file(entry.word(1))
+
+
+def listed_potentials(draft: Draft, block: Block) -> list[Block]:
+    """A potential block for each row of a catalogue of format 2 or 4."""
+    columns = [*POSITION, *(Column(name) for name in LISTED if name not in ("ra", "dec"))]
+    table = read_catalogue(_path(block), columns, LISTED, MAX_COMPONENTS)
+    values = {name: table.finite(name) for name in LISTED if name not in ("ra", "dec")}
+    values["x_centre"], values["y_centre"] = positions(table, draft.reference, "either")
+    blocks = []
+    for row in range(len(table)):
+        place = table.place(row)
+        entries = [Entry(name, [str(column[row])], place) for name, column in values.items()]
+        blocks.append(Block("potential", "", place, entries))
+    return blocks
+
+
+def read_potfile(draft: Draft, block: Block, room: int) -> int:
+    """Add the population, or as much of it as `nlens` leaves room for. Return its row count."""
+    for keyword in ("select", "vdscatter", "vdscat", "rcutscatter", "rcutscat"):
+        if (entry := block.get(keyword)) and entry.integer():
+            hint = "random scatter (a TOML model infers it, as `scatter`)"
+            raise entry.unsupported("a selection of galaxies" if keyword == "select" else hint)
+    if (entry := block.get("type")) and entry.integer() != 81:
+        raise entry.unsupported(f"a population of profile {entry.integer()}, rather than 81,")
+    z = block.number("zlens", "z_lens", default=0.0)
+    if z <= 0:
+        raise block.place.error("a potfile needs a positive zlens")
+    count = len(draft.populations)
+    name = draft.free_id(f"members{count + 1}" if count else "members")
+    draft.places["population", name] = block.place
+    parameters: dict[str, Value] = {"beta_core": 0.5}
+    for parameter, keywords, default in (
+        ("sigma_ref", ["sigma"], None),
+        ("r_cut_ref", ["cut", "cutkpc"], None),  # Here the value in arcsec wins.
+        ("r_core_ref", ["core", "corekpc"], None),
+        ("vdslope", ["vdslope"], 4.0),
+        ("slope", ["slope"], 4.0),
+    ):
+        entry = next(filter(None, map(block.get, keywords)), None)
+        if entry is None and default is None:
+            raise block.place.error(f"a potfile needs {' or '.join(keywords)}")
+        value = _relation(entry) if entry else default
+        assert value is not None
+        if entry and entry.keyword.endswith("kpc"):
+            value = draft.from_kpc(value, z, entry.place)
+        parameters[parameter] = value
+        draft.places["population", name, parameter] = (entry or block).place
+
+    table = read_members(_path(block), skip_short=True)
+    for line in table.short:
+        remark = "left out, as in LENSTOOL, because the row lacks a value"
+        draft.notes.append(Place(table.path, line).note(remark))
+    draft.notes += unread_columns(table, MEMBERS)
+    units = "arcsec" if catalogue_format(block) == 1 else "degrees"
+    galaxies = galaxies_of(table, draft.reference, units)  # type: ignore[arg-type]
+    if left_out := [galaxy.id for galaxy in galaxies[room:]]:
+        remark = f"nlens leaves out {len(left_out)} member(s): {listing(left_out, 200)}"
+        draft.notes.append(block.place.note(remark))
+    if galaxies := _distinct(draft, galaxies[:room], table):
+        mag_ref = block.number("mag0", default=17.0)
+        draft.populations[name] = Population(
+            name, z, mag_ref, tuple(galaxies), parameters, mean_aperture(galaxies)
+        )
+    return len(table)
+
+
+def _relation(entry: Entry) -> Value:
+    """`value` or `type a b`. LENSTOOL starts from `a`, whatever the type."""
+    if len(entry.words) == 1 or (entry.keyword.startswith("core") and len(entry.words) < 3):
+        return entry.number()
+    return entry.prior(start=entry.number(1) or None) or entry.number(1)
+
+
+def _distinct(draft: Draft, galaxies: list[Galaxy], table: Table) -> list[Galaxy]:
+    """The galaxies that have mass, under ids of their own: published potfiles repeat ids."""
+    taken = {galaxy.id for other in draft.populations.values() for galaxy in other.galaxies}
+    rows: dict[tuple[float, float], int | None] = {}
+    kept = []
+    for row, galaxy in enumerate(galaxies):
+        place, name = table.place(row), unique(galaxy.id, taken)
+        if galaxy.mag == 0:
+            draft.notes.append(place.note(f"left out {galaxy.id}: magnitude 0 means no mass"))
+            continue
+        if name != galaxy.id:
+            draft.notes.append(place.note(f"duplicate id {galaxy.id}; this galaxy is now {name}"))
+        if (line := rows.setdefault((galaxy.x, galaxy.y), place.line)) != place.line:
+            remark = (
+                f"line {line} has the same position, so this galaxy counts twice, as in LENSTOOL"
+            )
+            draft.notes.append(place.note(remark))
+        taken.add(name)
+        kept.append(replace(galaxy, id=name))
+        draft.places["galaxy", name] = place
+    return kept

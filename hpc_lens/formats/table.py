@@ -1,0 +1,84 @@
+"""One reader for every catalogue: FITS, ECSV, and text with any usual separator."""
+
+import warnings
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hpc_lens.errors import InputError
+from hpc_lens.formats.columns import Column, Table, require, unit_factor
+from hpc_lens.formats.delimited import blocks_of, parse_cells, parse_lines
+from hpc_lens.formats.text import Place, open_text
+
+__all__ = ["Column", "Table", "read_table"]
+
+MAX_ROWS = 200_000_000
+MAX_BYTES = 64 * 2**30
+
+
+def read_table(
+    path: str | PathLike[str],
+    columns: Sequence[Column],
+    order: Sequence[str] = (),
+    *,
+    max_rows: int = MAX_ROWS,
+    max_bytes: int = MAX_BYTES,
+    skip_short: bool = False,
+) -> Table:
+    """Read the wanted columns of a table that has at least one row.
+
+    `order` names the columns of a file without a header; a name that is not among `columns` skips
+    one. Without it the header is required. With `skip_short`, such a file's rows are passed over
+    if they have one value fewer than the rest.
+    """
+    path = Path(path)
+    with open_text(path, max_bytes) as stream:
+        start = stream.buffer.peek(9)  # type: ignore[attr-defined]
+        if start.startswith((b"SIMPLE  =", b"\x1f\x8b")):
+            return _read_fits(path, columns, max_rows)
+        return parse_lines(
+            blocks_of(stream, path), Place(path, 1), columns, order, max_rows, skip_short
+        )
+
+
+def _read_fits(path: Path, columns: Sequence[Column], max_rows: int) -> Table:
+    """The first table in the file."""
+    from astropy.io import fits
+
+    try:
+        with warnings.catch_warnings(action="ignore"), fits.open(path) as hdus:
+            tables = (h for h in hdus if isinstance(h, fits.BinTableHDU | fits.TableHDU))
+            hdu = next((h for h in tables if h.name != "LDAC_IMHEAD"), None)
+            if hdu is None or not hdu.header["NAXIS2"]:
+                raise InputError("this FITS file holds no table with rows", path)
+            if (rows := hdu.header["NAXIS2"]) > max_rows:
+                raise InputError(f"the table has {rows:,} rows; the limit is {max_rows:,}", path)
+            names = hdu.columns.names
+            found = require(names, columns, Place(path))
+            table = Table(
+                path, {}, ignored=[n for i, n in enumerate(names) if i not in found.values()]
+            )
+            for column in columns:
+                if column.name in found:
+                    table.columns[column.name] = _fits_column(
+                        hdu, found[column.name], column, table
+                    )
+            return table
+    except (OSError, ValueError, TypeError, KeyError, EOFError, fits.VerifyError) as error:
+        raise InputError(f"this is not a whole FITS table ({error})", path) from None
+
+
+def _fits_column(hdu: Any, index: int, column: Column, table: Table) -> Any:
+    values, declared = hdu.data.field(index), hdu.columns[index]
+    if values.ndim != 1:
+        raise InputError(f"column {declared.name!r} has several values in a row", table.path)
+    if column.kind == "text" or values.dtype.kind in "SU":
+        return parse_cells([str(value).strip() for value in values], column, table.error)
+    numbers = np.array(values, dtype=float)
+    if values.dtype.kind in "iu" and declared.null is not None:
+        numbers[values == declared.null] = np.nan
+    numbers *= unit_factor(declared.unit or "", column, Place(table.path))
+    return numbers
