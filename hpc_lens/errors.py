@@ -23,3 +23,9 @@ class InputError(HpcLensError):
 
 class EngineError(HpcLensError):
     """A lensing code crashed, hung, wrote nonsense or disagreed with the native engine."""
+
+
+class StoppedError(HpcLensError):
+    """A run has checkpointed and stopped before its end."""
+
+    exit_status = 75  # EX_TEMPFAIL

@@ -19,3 +19,23 @@ Workers = Annotated[
         min=1, help="Local processes. Default: every core. Under MPI, the launcher decides."
     ),
 ]
+
+# These four determine the chain. A resumed run takes the stored ones.
+Engine = Annotated[
+    str | None, typer.Option(metavar="NAME", help="native (the default), lenstool or a plug-in.")
+]
+Moves = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Clusters: hmc (the default) or stretch. Shear: collapsed (the default) or gibbs.",
+    ),
+]
+Walkers = Annotated[int | None, typer.Option(metavar="N", help="Walkers, or chains for shear.")]
+Seed = Annotated[int | None, typer.Option(metavar="N", help="Default: drawn, and stored.")]
+Ess = Annotated[
+    float, typer.Option(metavar="N", help="The bulk ESS that every parameter must reach.")
+]
+Steps = Annotated[
+    int | None, typer.Option(metavar="N", help="Stop once the run has this many steps in all.")
+]

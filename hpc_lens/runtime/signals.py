@@ -40,7 +40,9 @@ class StopRequest:
 @contextmanager
 def catch_stop_requests() -> Iterator[StopRequest]:
     """Within this block, INT, TERM and USR1 are noted instead of ending the process."""
-    request = StopRequest()
+    # An inner block shares the request of an outer one.
+    outer = getattr(signal.getsignal(signal.SIGUSR1), "__self__", None)
+    request = outer if isinstance(outer, StopRequest) else StopRequest()
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, request.handle) for number in numbers}
     try:

@@ -1,0 +1,65 @@
+"""`hpc-lens run`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hpc_lens.cli import options
+from hpc_lens.errors import InputError, StoppedError
+from hpc_lens.runtime.signals import catch_stop_requests
+
+UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+
+
+def seconds(text: str) -> float:
+    """A duration such as 90, 90s, 10m, 1.5h, 2d, 10:00 or 1-12:00:00."""
+    if (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]*)", text.lower())) and match[2] in UNITS:
+        return float(match[1]) * UNITS[match[2]]
+    if match := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", text):
+        return sum(
+            int(n or 0) * k for n, k in zip(match.groups(), (86400, 3600, 60, 1), strict=True)
+        )
+    raise InputError(f"{text!r} is not a duration; write 90s, 10m, 1.5h or 12:00:00")
+
+
+def run(
+    model: options.ModelFile,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="RUN.h5", help="Resumed, if it exists.")
+    ],
+    engine: options.Engine = None,
+    moves: options.Moves = None,
+    walkers: options.Walkers = None,
+    seed: options.Seed = None,
+    ess: options.Ess = 1000,
+    steps: options.Steps = None,
+    max_time: Annotated[
+        str | None,
+        typer.Option(metavar="T", help="Checkpoint and stop after 90s, 10m, 1.5h or 12:00:00."),
+    ] = None,
+    workers: options.Workers = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Sample a model's posterior until it converges, or resume doing so."""
+    with catch_stop_requests():  # from before the slow imports
+        from hpc_lens import api
+        from hpc_lens.products.summary import summary_text
+
+        result = api.sample(
+            model,
+            output,
+            engine=engine,
+            moves=moves,
+            walkers=walkers,
+            seed=seed,
+            ess=ess,
+            steps=steps,
+            max_time=None if max_time is None else seconds(max_time),
+            workers=workers,
+            quiet=quiet,
+        )
+        if result.status == "stopped":
+            raise StoppedError(api.stopped_message("--max-time", result))
+        print(summary_text(result, result.summary()))

@@ -1,0 +1,140 @@
+"""Quantiles, bulk ESS and rank-normalised split R-hat (Vehtari et al. 2021), in flat memory.
+
+They equal ArviZ's, which the tests hold them to. ArviZ loops over parameters in Python, and would
+take most of a shear run's time.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import fft, special
+
+from hpc_lens.arrays import Floats, Ints
+from hpc_lens.sampling.protocol import History
+
+MAX_RHAT = 1.01
+MIN_STEPS = 8
+PERCENTILES = {"p2.5": 2.5, "p16": 16.0, "median": 50.0, "p84": 84.0, "p97.5": 97.5}
+READ_VALUES, WORK_VALUES = 1 << 22, 1 << 17  # how many are in memory, and in the cache
+
+Statistics = dict[str, Floats]
+"""`mean`, `sd`, `ess`, `rhat` and the PERCENTILES, each with one value per parameter."""
+
+
+def unwrap(values: Floats, periods: Floats) -> Floats:
+    """Move each periodic parameter, on the last axis, to within half a period of its mean."""
+    values = np.array(values, dtype=float)
+    for column in np.flatnonzero(periods):
+        angles, period = values[..., column], periods[column]
+        centre = np.angle(np.exp(2j * np.pi * angles / period).sum()) * period / (2 * np.pi)
+        centre += period * np.round((np.median(angles) - centre) / period)
+        angles -= period * np.round((angles - centre) / period)
+    return values
+
+
+@lru_cache(maxsize=1)
+def score_table(size: int) -> Floats:
+    """Blom's normal score of every whole and half rank."""
+    return special.ndtri((np.arange(2, 2 * size + 1) / 2 - 0.375) / (size + 0.25))
+
+
+def normal_scores(chains: Floats) -> Floats:
+    """Replace (parameters, chains, draws) by the normal scores of their ranks. Ties share one."""
+    rows = chains.reshape(len(chains), -1)
+    size = rows.shape[1]
+    order = (np.argsort(rows, axis=1) + size * np.arange(len(rows))[:, None]).ravel()
+    ordered = rows.ravel()[order]
+    is_new = np.empty(len(ordered), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    is_new[::size] = True
+    starts = np.flatnonzero(is_new)
+    counts = np.diff(starts, append=len(ordered))
+    scores = np.empty(len(ordered))
+    scores[order] = np.repeat(score_table(size)[2 * (starts % size) + counts - 1], counts)
+    return scores.reshape(chains.shape)
+
+
+def variances(chains: Floats) -> tuple[Floats, Floats]:
+    """The mean variance within chains, and the estimate that adds the spread between them."""
+    draws = chains.shape[2]
+    within = chains.var(axis=2, ddof=1).mean(axis=1)
+    return within, within * (draws - 1) / draws + chains.mean(axis=2).var(axis=1, ddof=1)
+
+
+def rhat(chains: Floats) -> Floats:
+    within, total = variances(chains)
+    return np.sqrt(total / within)
+
+
+def ess(chains: Floats) -> Floats:
+    """Autocorrelations are summed in pairs, while those stay positive (Geyer 1992)."""
+    _, count, draws = chains.shape
+    within, total = variances(chains)
+    length = fft.next_fast_len(2 * draws, real=True)
+    spectrum = fft.rfft(chains - chains.mean(axis=2, keepdims=True), length)
+    covariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1), length) / draws
+    rho = 1 - (within[:, None] - covariance[:, :draws]) / total[:, None]
+    rho[:, 0] = 1
+    lags = 2 * ((draws - 1) // 2)
+    pairs = rho[:, 0:lags:2] + rho[:, 1:lags:2]
+    kept = np.logical_and.accumulate(pairs > 0, axis=1)
+    kept[:, -1] = False
+    last = rho[np.arange(len(rho)), 2 * kept.sum(axis=1)]
+    tau = 2 * (np.minimum.accumulate(pairs, axis=1) * kept).sum(axis=1) - 1 + np.maximum(last, 0)
+    return count * draws / np.maximum(tau, 1 / np.log10(count * draws))
+
+
+def describe(chain: Floats, periods: Floats) -> Statistics:
+    """The statistics of a (steps, walkers, parameters) chain. What cannot be judged is NaN."""
+    chains = np.ascontiguousarray(unwrap(chain, periods).transpose(2, 1, 0))
+    rows = np.sort(chains.reshape(len(chains), -1), axis=1)
+    quantiles = np.percentile(rows, list(PERCENTILES.values()), axis=1)
+    found = {"mean": rows.mean(axis=1), "sd": rows.std(axis=1)}
+    found |= dict(zip(PERCENTILES, quantiles, strict=True))
+    if len(chain) < MIN_STEPS:
+        return found | dict.fromkeys(("ess", "rhat"), np.full(len(rows), np.nan))
+    half = len(chain) // 2
+    halves = np.concatenate([chains[..., :half], chains[..., -half:]], axis=1)
+    bulk = normal_scores(halves)
+    tails = normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        moved = np.where(rows[:, 0] < rows[:, -1], 1.0, np.nan)
+        return found | {"ess": moved * ess(bulk), "rhat": moved * np.fmax(rhat(bulk), rhat(tails))}
+
+
+def thinning(steps: int, walkers: int, parameters: int, target_ess: float) -> int:
+    """Judge a very long chain on every n-th step. That can only understate its ESS."""
+    draws = max(min((1 << 24) // parameters, 1 << 18), 10 * target_ess, 256 * walkers)
+    return max(1, int(np.ceil(steps * walkers / draws)))
+
+
+def describe_in_groups(
+    history: History, walkers: int, periods: Floats, target_ess: float, columns: Ints
+) -> Iterator[tuple[Ints, Statistics]]:
+    """The statistics of these parameters, a few at a time."""
+    thin = thinning(history.steps, walkers, len(periods), target_ess)
+    draws = walkers * len(range(0, history.steps, thin))
+    read_width, work_width = (max(1, values // draws) for values in (READ_VALUES, WORK_VALUES))
+    for start in range(0, len(columns), read_width):
+        group: Any = columns[start : start + read_width]
+        chain = history.read("chain", slice(None, None, thin), group)
+        for first in range(0, len(group), work_width):
+            part = slice(first, first + work_width)
+            yield group[part], describe(chain[..., part], periods[group[part]])
+
+
+def describe_all(history: History, walkers: int, periods: Floats, target_ess: float) -> Statistics:
+    groups = describe_in_groups(history, walkers, periods, target_ess, np.arange(len(periods)))
+    return join([found for _, found in groups])
+
+
+def join(parts: Sequence[Statistics]) -> Statistics:
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def shortfall(found: Statistics, target_ess: float) -> Floats:
+    """Roughly by what factor each parameter's chain must still grow. Below 1 it has converged."""
+    factor = np.maximum(target_ess / found["ess"], (found["rhat"] - 1) / (MAX_RHAT - 1))
+    return np.where(np.isnan(factor), np.inf, factor)

@@ -1,0 +1,164 @@
+"""Runs any sampler until it converges, is long enough or is asked to stop, with checkpoints."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from math import inf, isfinite
+from typing import Any
+
+import numpy as np
+
+from hpc_lens.runtime.progress import Progress
+from hpc_lens.runtime.runfile import PIECE, Arrays, Header
+from hpc_lens.runtime.signals import StopRequest
+from hpc_lens.runtime.store import Store
+from hpc_lens.sampling import diagnostics
+from hpc_lens.sampling.protocol import Draws, Pool, Sampler
+from hpc_lens.sampling.stopping import StoppingRule, next_check
+
+RECORDED_PACKAGES = ("hpc-lens", "emcee", "numba", "numpy", "scipy")
+BLOCK_SECONDS = 1.0  # how long a request to stop may go unseen
+SAVING_SHARE = 0.01  # of the run's time, within these bounds on the seconds between checkpoints:
+SHORTEST_GAP, LONGEST_GAP = 1.0, 45.0
+
+
+@dataclass(frozen=True)
+class Goal:
+    ess: float
+    steps: float = inf
+    deadline: float = inf
+    """On the clock of `time.monotonic`."""
+
+
+def new_header(sampler: Sampler, record: dict[str, Any], arrays: Arrays) -> Header:
+    """The header of a fresh run: what the sampler says of itself, beside the caller's record."""
+    own = {
+        "id": secrets.token_hex(8),
+        "names": list(sampler.names),
+        "units": list(getattr(sampler, "units", [""] * len(sampler.names))),
+        "walkers": int(sampler.walkers),
+        "bounds": np.asarray(sampler.bounds).tolist(),
+        "periods": np.asarray(sampler.periods).tolist(),
+        "versions": {name: version(name) for name in RECORDED_PACKAGES},
+    }
+    return Header(own | record, arrays)
+
+
+class Driver:
+    """Takes a sampler on from the store's checkpoint, or from the start if there is none."""
+
+    def __init__(self, sampler: Sampler, store: Store, goal: Goal, progress: Progress) -> None:
+        self.sampler, self.store, self.checkpoint = sampler, store, store.checkpoint
+        self.goal, self.progress = goal, progress
+        self.rule = StoppingRule(sampler.walkers, sampler.periods, goal.ess)
+        self.block = 1
+        self.step_seconds = inf
+        self.next_save = -inf
+        self.judged_at = -1
+
+    def run(self, pool: Pool, stop: StopRequest) -> None:
+        with self.timing("starting"):
+            self.sampler.attach(pool, self.checkpoint.state if self.store.resumed else None)
+        if not self.store.resumed:
+            self.save()
+        self.next_save = time.monotonic() + SHORTEST_GAP
+        while not self.is_done():
+            if stop.reason or time.monotonic() >= self.goal.deadline:
+                self.checkpoint.status = "stopped"
+                self.save()
+                return
+            self.advance()
+            if time.monotonic() >= self.next_save:
+                self.save()
+            self.show_progress()
+        self.finish()
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        seconds = self.checkpoint.seconds
+        seconds[name] = seconds.get(name, 0.0) + time.monotonic() - start
+
+    def is_done(self) -> bool:
+        steps = self.checkpoint.steps
+        return steps >= self.goal.steps or (steps == next_check(steps) and self.has_converged())
+
+    def has_converged(self) -> bool:
+        checkpoint, history = self.checkpoint, self.store.history
+        if self.judged_at != checkpoint.steps:
+            with self.timing("checking"):
+                met = self.rule.is_met(history)
+                checkpoint.objections = self.sampler.objections(history) if met else []
+            checkpoint.converged = met and not checkpoint.objections
+            self.judged_at = checkpoint.steps
+        return checkpoint.converged
+
+    def advance(self) -> None:
+        checkpoint = self.checkpoint
+        checkpoint.status, checkpoint.converged = "running", False
+        checkpoint.results, checkpoint.statistics = {}, {}
+        pause = min(next_check(checkpoint.steps + 1), self.goal.steps)
+        steps = int(min(self.block, pause - checkpoint.steps))
+        start = time.monotonic()
+        with self.timing("sampling" if self.sampler.stage == "sampling" else "warm_up"):
+            draws = self.sampler.advance(steps)
+        if draws is None:
+            return
+        self.step_seconds = max(time.monotonic() - start, 1e-6) / steps
+        by_memory = 4 * PIECE // draws.chain[0].nbytes
+        self.block = max(1, int(min(4 * self.block, BLOCK_SECONDS / self.step_seconds, by_memory)))
+        self.record(draws)
+
+    def record(self, draws: Draws) -> None:
+        with self.timing("saving"):
+            self.store.append({"chain": draws.chain, "log_prob": draws.log_prob, **draws.extras})
+        self.checkpoint.steps = self.store.steps
+        self.checkpoint.accepted = (self.checkpoint.accepted + draws.accepted.sum(axis=0)).tolist()
+
+    def save(self) -> None:
+        start = time.monotonic()
+        with self.timing("saving"):
+            self.checkpoint.state, self.checkpoint.stage = self.sampler.state(), self.sampler.stage
+            self.checkpoint.target_ess = self.goal.ess
+            self.store.commit(self.checkpoint)
+        now = time.monotonic()
+        self.next_save = now + min(max((now - start) / SAVING_SHARE, SHORTEST_GAP), LONGEST_GAP)
+
+    def finish(self) -> None:
+        checkpoint, history = self.checkpoint, self.store.history
+        before = (checkpoint.status, checkpoint.target_ess)
+        if before == ("finished", self.goal.ess):
+            return  # nothing was added, so the file stays as it is
+        if checkpoint.status != "finished":
+            self.save()
+            self.progress.show(1.0, "finishing")
+            with self.timing("finishing"):
+                checkpoint.results = self.sampler.finish(history)
+        self.has_converged()
+        with self.timing("checking"):
+            checkpoint.statistics = self.rule.latest
+            if len(self.rule.latest["ess"]) < len(self.sampler.names):
+                checkpoint.statistics = diagnostics.describe_all(
+                    history, self.sampler.walkers, self.sampler.periods, self.goal.ess
+                )
+        checkpoint.status, checkpoint.target_ess = "finished", self.goal.ess
+        self.store.finish(checkpoint)
+
+    def show_progress(self) -> None:
+        steps, found = self.checkpoint.steps, self.rule.latest
+        if not steps:
+            self.progress.show(0.0, self.sampler.stage)
+            return
+        text, needed = f"{steps} steps", self.goal.steps
+        if found:
+            text += f", ESS {np.min(found['ess']):.0f} of {self.goal.ess:.0f}"
+            text += f", R-hat {np.max(found['rhat']):.3f}"
+            factor = diagnostics.shortfall(found, self.goal.ess).max()
+            needed = min(needed, max(self.judged_at * factor, next_check(steps)))
+        text += "".join(f"; {objection}" for objection in self.checkpoint.objections)
+        left = (needed - steps) * self.step_seconds
+        self.progress.show(steps / needed, text, left if isfinite(left) else None)

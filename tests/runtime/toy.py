@@ -1,0 +1,109 @@
+"""A cheap sampler with every habit of the real ones, and a program that runs it.
+
+Its faults are set by the environment: TOY_FAULT is `raise`, `exit`, `kill` or `master`.
+"""
+
+import os
+import signal
+import sys
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from hpc_lens.errors import HpcLensError, InputError, StoppedError
+from hpc_lens.runtime.pool import open_pool
+from hpc_lens.runtime.progress import Progress
+from hpc_lens.runtime.runfile import read_header
+from hpc_lens.runtime.signals import catch_stop_requests
+from hpc_lens.runtime.store import Store
+from hpc_lens.sampling.driver import Driver, Goal, new_header
+from hpc_lens.sampling.protocol import Draws, stream
+
+WARM_UP = 5
+
+
+def walk(task):
+    """An AR(1) chain whose stationary distribution is the unit Gaussian."""
+    shared, walker, position, first, steps = task
+    seed, memory, nap = shared.get()
+    fault = os.environ.get("TOY_FAULT") if walker == 1 and first > 20 else None
+    if fault == "raise":
+        raise ZeroDivisionError("planted")
+    if fault == "exit":
+        sys.exit(0)
+    if fault == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    time.sleep(nap * steps)
+    path = []
+    for step in range(first, first + steps):
+        kick = stream(seed, step, walker).normal(size=len(position))
+        position = memory * position + np.sqrt(1 - memory**2) * kick
+        path.append(position)
+    return np.array(path)
+
+
+class Toy:
+    def __init__(self, parameters=3, walkers=4, seed=1, memory=0.5, nap=0.0):
+        self.names = [f"p{index}" for index in range(parameters)]
+        self.walkers = walkers
+        self.bounds = np.tile([-np.inf, np.inf], (parameters, 1))
+        self.periods = np.zeros(parameters)
+        self.recipe = (seed, memory, nap)
+
+    @property
+    def stage(self):
+        return "sampling" if self.step >= WARM_UP else f"warm-up {self.step}"
+
+    def attach(self, pool, state):
+        self.pool, self.shared = pool, pool.share(partial(tuple, self.recipe))
+        self.step = int(state["step"]) if state else 0
+        self.position = state["position"] if state else np.zeros((self.walkers, len(self.names)))
+
+    def advance(self, steps):
+        warming = self.step < WARM_UP
+        steps = 1 if warming else steps
+        if os.environ.get("TOY_FAULT") == "master" and self.step > 20:
+            raise InputError("planted")
+        tasks = [(self.shared, *walker, self.step, steps) for walker in enumerate(self.position)]
+        chain = np.stack(self.pool.map(walk, tasks), axis=1)
+        self.position, self.step = chain[-1], self.step + steps
+        if warming:
+            return None
+        log_prob = -0.5 * (chain**2).sum(axis=2)
+        return Draws(chain, log_prob, chain[..., 0] > 0, {"sign": (chain > 0).astype(np.int8)})
+
+    def state(self):
+        growing = np.arange(min(self.step, 300) * 50)
+        return {"step": np.array(self.step), "position": self.position, "growing": growing}
+
+    def objections(self, history):
+        return []
+
+    def finish(self, history):
+        return {"best": history.read("chain")[-1, 0]}
+
+
+def run(path, sampler=None, workers=1, **goal):
+    sampler = sampler or Toy()
+    record = {"kind": "toy", "model": {}, "truth": {}, "settings": {"walkers": sampler.walkers}}
+    with catch_stop_requests() as stop, open_pool(workers) as pool, closing(Store(path)) as store:
+        store.begin(read_header(path) if store.resumed else new_header(sampler, record, {}))
+        Driver(sampler, store, Goal(**{"ess": np.inf} | goal), Progress("toy")).run(pool, stop)
+        return store.checkpoint
+
+
+def main(path, steps, workers=1, nap=0.0):
+    try:
+        checkpoint = run(Path(path), Toy(nap=float(nap)), int(workers), steps=int(steps))
+        if checkpoint.status == "stopped":
+            raise StoppedError("stopped")
+    except HpcLensError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
