@@ -1,11 +1,14 @@
 """LENSTOOL's chires.dat: how far each image is from where the model puts it."""
 
 from collections.abc import Mapping
+from math import inf, isfinite
 from typing import NamedTuple
 
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats
+
+COLUMNS = "ID", "chip", "rmss", "dx", "dy", "nwarn"
 
 ROUNDING = 0.005
 """The most that printing changes a chi2 or an offset."""
@@ -23,64 +26,70 @@ class Unreadable(ValueError):
     """The output is cut short, is not about our images, or contradicts itself."""
 
 
-def parse_chires(text: str, places: Mapping[str, int], critical_points: int = 0) -> Residuals:
-    """The residuals of the images that `places` gives an index each.
+def parse_chires(
+    text: str, places: Mapping[str, int], images: int, critical_points: int = 0
+) -> Residuals:
+    """Residuals of that many images. `places` has the index of each that LENSTOOL was given.
 
     A lost image is printed as a perfect one, and only counted in its family's `nwarn`.
     """
-    rows = [line.split() for line in text.splitlines()]
-    totals = {row[0]: index for index, row in enumerate(rows) if row}
-    if "chitot" not in totals or not text.endswith("\n"):
+    if "\nchitot" not in text or not text.endswith("\n"):
         raise Unreadable("it is empty or cut short")
+    table, found, rest = text.partition("\nchimul")
+    if places and not found:
+        raise Unreadable("it scores no images")
     try:
-        critical = 0.0
-        if critical_points:
-            end = totals["chil"]
-            critical = sum(float(rows[end - 1 - k][3]) for k in range(critical_points))
-        if not 0 <= critical < np.inf:
-            raise Unreadable("a critical point's chi2 is not a number")
+        critical = _critical_chi2(text, critical_points) if critical_points else 0.0
         if not places:
-            return Residuals(np.zeros(0), np.zeros((0, 2)), np.zeros(0, dtype=bool), critical)
-        if "chimul" not in totals:
-            raise Unreadable("it scores no images")
-        start = next(index for index, row in enumerate(rows) if "nwarn" in row)
-        table, total = rows[start : totals["chimul"]], float(rows[totals["chimul"]][1])
-        return Residuals(*_image_rows(table, total, places), critical)
+            return Residuals(
+                np.zeros(images), np.zeros((images, 2)), np.zeros(images, bool), critical
+            )
+        total = float(rest.split(maxsplit=1)[0])
+        return Residuals(*_images(table, total, places, images), critical)
     except Unreadable:
         raise
-    except (ValueError, LookupError, StopIteration) as error:
+    except (ValueError, LookupError) as error:
         raise Unreadable(f"it is not laid out as expected ({error!r:.80})") from error
 
 
-def _image_rows(
-    rows: list[list[str]], total: float, places: Mapping[str, int]
+def _critical_chi2(text: str, points: int) -> float:
+    """Their own rows, since the `chil` total adds terms for the parity on either side."""
+    rows = text[: text.index("\nchil ")].splitlines()[-points:]
+    chi2 = sum(float(row.split()[3]) for row in rows)
+    if not (len(rows) == points and 0 <= chi2 < inf):
+        raise Unreadable("a critical point's chi2 is not a number")
+    return chi2
+
+
+def _images(
+    table: str, total: float, places: Mapping[str, int], n: int
 ) -> tuple[Floats, Floats, Bools]:
-    header = [word for word in rows[0] if word != "#"]
-    name, chip, rmss, dx, dy, nwarn = map(header.index, ("ID", "chip", "rmss", "dx", "dy", "nwarn"))
-    numbers, seen, warned, first = [], [], [], 0
-    for row in rows[1:]:
-        if row[dx] != "N/A":
-            seen.append(places[row[name]])
-            numbers.append((row[chip], row[dx], row[dy], row[rmss], row[nwarn]))
+    """From a row for each image and one after each family. At this size, lists beat arrays."""
+    head, _, body = table.partition("nwarn")
+    header, words = [*head.splitlines()[-1].lstrip("#").split(), "nwarn"], body.split()
+    columns = (words[header.index(name) :: len(header)] for name in COLUMNS)
+    chi2, x, y, lost = [0.0] * n, [0.0] * n, [0.0] * n, [False] * n
+    family: list[int] = []
+    scored: list[int] = []
+    for name, chip, rmss, dx, dy, nwarn in zip(*columns, strict=True):
+        if dx != "N/A":
+            family.append(i := places[name])
+            chi2[i], x[i], y[i] = float(chip), -float(dx), float(dy)  # LENSTOOL prints -dx
+            # No offset at all, from an image whose ray misses the source: none was found.
+            lost[i] = nwarn != "0" or (chi2[i] == 0 and float(rmss) > 0.002)
             continue
-        if count := int(row[nwarn]):  # the row that closes a family
-            warned.append((seen[first:], count))
-        first = len(seen)
-    if not first == len(seen) == len(set(seen)) == len(places):
-        raise Unreadable(f"it scores {len(set(seen[:first]))} images of {len(places)}")
+        if nwarn != "0" and sum(lost[i] for i in family) < int(nwarn):
+            suspects = [i for i in family if lost[i] or chi2[i] == 0]
+            for i in suspects if len(suspects) >= int(nwarn) else family:
+                lost[i] = True
+        scored += family
+        family = []
 
-    values = np.empty((len(seen), 5))
-    values[seen] = np.array(numbers, dtype=float)
-    chi2, from_source, flagged = values[:, 0], values[:, 3], values[:, 4] != 0
-    if not (np.isfinite(values).all() and (chi2 >= 0).all()):
+    if family or not len(scored) == len(set(scored)) == len(places):
+        raise Unreadable(f"it scores {len(set(scored))} images of {len(places)}")
+    if "nan" in body or not (isfinite(sum(chi2) + sum(x) + sum(y)) and min(chi2) >= 0):
         raise Unreadable("an image's chi2 or offset is not a number")
-    if not abs(chi2.sum() - total) <= ROUNDING * (len(seen) + 2) + 1e-12 * total < np.inf:
+    if not abs(sum(chi2) - total) <= ROUNDING * (n + 2) + 1e-12 * total < inf:
         raise Unreadable("the images' chi2 do not add up to the total")
-
-    # No offset at all, from an image whose ray misses the source, means that none was found.
-    lost = flagged | ((chi2 == 0) & (from_source > 0.002))
-    for family, count in warned:
-        if np.count_nonzero(lost[family]) < count:
-            suspects = lost[family] | (chi2[family] == 0)
-            lost[family] = suspects if np.count_nonzero(suspects) >= count else True
-    return chi2, values[:, 1:3] * (-1.0, 1.0), lost  # LENSTOOL prints -dx
+    values = np.array((chi2, x, y))
+    return values[0], values[1:].T, np.array(lost)

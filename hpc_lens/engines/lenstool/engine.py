@@ -1,7 +1,7 @@
 """LENSTOOL as an engine."""
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import chain, combinations, pairwise
 from math import log, pi
 
 import numpy as np
@@ -26,11 +26,11 @@ class Scorer:
     def __init__(self, setup: Setup) -> None:
         names = image_names(setup)
         self._setup, self._writer = setup, ParWriter(setup, names, error_scale=ERROR_SCALE)
-        self._places = {name: i for i, name in enumerate(n for ids in names for n in ids)}
+        written = np.flatnonzero(self._writer.written).tolist()
+        self._places = dict(zip(chain(*names), written, strict=True))
         self._observed = np.array([(i.x, i.y) for i in setup.images], dtype=float).reshape(-1, 2)
         ends = np.cumsum([0, *map(len, setup.families)])
-        pairs = [p for f in range(len(names)) for p in combinations(range(ends[f], ends[f + 1]), 2)]
-        self._siblings = np.array(pairs, dtype=int).reshape(-1, 2).T
+        self._siblings = [pair for span in pairwise(ends) for pair in combinations(range(*span), 2)]
         self._catalogue_of: bytes | None = None
 
     def files(self, scene: Scene) -> dict[str, str]:
@@ -42,22 +42,22 @@ class Scorer:
         return {PAR_FILE: self._writer.par(scene), IMAGE_FILE: self._catalogue}
 
     def score(self, program: Program, scene: Scene) -> Fit:
-        setup, written = self._setup, self._writer.written
+        setup = self._setup
         text = program.run(self.files(scene))
         try:
-            residuals = parse_chires(text, self._places, len(setup.critical_points))
+            residuals = parse_chires(
+                text, self._places, len(self._observed), len(setup.critical_points)
+            )
         except Unreadable as error:
             raise program.failure(f"wrote a chires.dat that cannot be used: {error}") from error
-        chi2, lost = np.zeros(len(written)), np.zeros(len(written), dtype=bool)
-        chi2[written], lost[written] = residuals.chi2 * ERROR_SCALE**2, residuals.lost
-        predicted = self._observed.copy()
-        predicted[written] += residuals.offset
+        chi2, lost = residuals.chi2 * ERROR_SCALE**2, residuals.lost
+        predicted = self._observed + residuals.offset
 
         # LENSTOOL lets two observed images share one solution. The farther of them is lost.
-        one, other = self._siblings
-        same = np.abs(predicted[one] - predicted[other]).max(axis=1) < SAME_IMAGE
-        for i, j in zip(one[same], other[same], strict=True):
-            if not (lost[i] or lost[j]):
+        x, y = predicted.T.tolist()
+        for i, j in self._siblings:
+            same = abs(x[i] - x[j]) < SAME_IMAGE and abs(y[i] - y[j]) < SAME_IMAGE
+            if same and not (lost[i] or lost[j]):
                 lost[i if chi2[i] > chi2[j] else j] = True
 
         further = residuals.critical_chi2

@@ -20,7 +20,7 @@ MOST_IMAGES = 49
 MOST_CRITICAL_POINTS = 50
 
 IMAGE_FILE = "images.cat"
-NUMBER = "%.12g"
+NUMBER = "%.10g"
 
 
 def image_names(setup: Setup) -> list[list[str]]:
@@ -126,6 +126,8 @@ class ParWriter:
             self._block(place + 1, row, self.forms[row], start[place], self.varying[place])
             for place, row in enumerate(self.order)
         )
+        self._potentials += "fini\n"  # LENSTOOL reads for ever without it
+        self._head_of: tuple = ()
 
     def table(self, scene: Scene) -> Floats:
         """The scene's table in LENSTOOL's order, with each profile in its main form."""
@@ -141,29 +143,11 @@ class ParWriter:
         """Every image's errors along x and y, with the extra error."""
         return np.hypot(self._errors, scene.extra_error[0])
 
-    def par(self, scene: Scene, image_keywords: Sequence[str] = ()) -> str:
-        ra, dec = self.reference
-        h0, omega_m, omega_x, w, wa = scene.cosmology.tolist()
-        image = [f"multfile 1 {IMAGE_FILE}", f"forme {self._forme}", *image_keywords]
-        if self._forme == -2 and len(self._errors):
-            image.append(f"sigposArcsec {self._error_scale * self.errors(scene)[0, 0]:.12g}")
-        image += [
-            f"critic 1 {p.x:.6f} {p.y:.6f} {p.angle:.4f} {p.error:.6g} {p.z:.7g}"
-            for p in self.setup.critical_points
-        ]
-        cosmology = [f"H0 {h0}", f"omegaM {omega_m}", f"omegaX {omega_x}", f"wX {w}", f"wa {wa}"]
-        if abs(omega_m + omega_x - 1) < 1e-12:
-            cosmology.append("omegaK 0")
-        return "".join(
-            (
-                _section("runmode", [f"reference 3 {ra:.10f} {dec:.10f}", "chi2 1"]),
-                _section("grille", [f"nlens {len(self.order)}", "nlens_opt 0"]),
-                _section("cosmologie", cosmology),
-                _section("image", image if self.written.any() else image[1:]),
-                self._potentials % tuple(self.table(scene)[self.varying].tolist()),
-                "fini\n",  # LENSTOOL reads for ever without it
-            )
-        )
+    def par(self, scene: Scene, image_keywords: tuple[str, ...] = ()) -> str:
+        key = scene.cosmology.tobytes(), scene.extra_error.tobytes(), image_keywords
+        if key != self._head_of:
+            self._head_of, self._head = key, self._first_sections(scene, image_keywords)
+        return self._head + self._potentials % tuple(self.table(scene)[self.varying].tolist())
 
     def catalogue(self, z: Floats, errors: Floats) -> str:
         """The image file, given each family's redshift and each image's `errors`."""
@@ -177,6 +161,26 @@ class ParWriter:
                     f"{name} {image.x:.8f} {image.y:.8f} {a:.10g} {b:.10g} 0 {redshift:.10g} 0"
                 )
         return "\n".join(lines) + "\n"
+
+    def _first_sections(self, scene: Scene, image_keywords: Sequence[str]) -> str:
+        ra, dec = self.reference
+        h0, omega_m, omega_x, w, wa = scene.cosmology.tolist()
+        image = [f"multfile 1 {IMAGE_FILE}", f"forme {self._forme}", *image_keywords]
+        if self._forme == -2 and len(self._errors):
+            image.append(f"sigposArcsec {self._error_scale * self.errors(scene)[0, 0]:.12g}")
+        image += [
+            f"critic 1 {p.x:.6f} {p.y:.6f} {p.angle:.4f} {p.error:.6g} {p.z:.7g}"
+            for p in self.setup.critical_points
+        ]
+        cosmology = [f"H0 {h0}", f"omegaM {omega_m}", f"omegaX {omega_x}", f"wX {w}", f"wa {wa}"]
+        if abs(omega_m + omega_x - 1) < 1e-12:
+            cosmology.append("omegaK 0")
+        return (
+            _section("runmode", [f"reference 3 {ra:.10f} {dec:.10f}", "chi2 1"])
+            + _section("grille", [f"nlens {len(self.order)}", "nlens_opt 0"])
+            + _section("cosmologie", cosmology)
+            + _section("image", image if self.written.any() else image[1:])
+        )
 
     def _block(self, number: int, row: int, form: Profile, start: Floats, varying: Floats) -> str:
         component = self.setup.components[row]

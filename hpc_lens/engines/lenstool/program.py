@@ -2,16 +2,17 @@
 
 import os
 import resource
+import select
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
-import threading
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from math import inf
 from pathlib import Path
+from typing import BinaryIO
 
 from hpc_lens.errors import EngineError, InputError
 from hpc_lens.runtime.scratch import REMEDY, Scratch
@@ -50,14 +51,38 @@ def time_limit(default: float) -> float:
     raise InputError(f"{TIMEOUT} is {text!r}, which is not a positive number of seconds")
 
 
+def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
+    try:
+        # On Linux, a process that spins ends even if this one is killed first.
+        resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(seconds) + 2,) * 2)
+        ended = os.pidfd_open(process.pid)
+    except (AttributeError, OSError, ValueError):
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(seconds)  # this polls, and so adds up to 50 ms
+        return process.returncode
+    try:
+        watcher = select.poll()
+        watcher.register(ended, select.POLLIN)
+        return process.wait() if watcher.poll(1000 * seconds) else None
+    finally:
+        os.close(ended)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return file.read(min(os.fstat(file.fileno()).st_size, LONGEST_OUTPUT))
+
+
 class Program:
     """Turns input files into the text of chires.dat."""
 
     def __init__(self, seconds: float) -> None:
         self.path, self._seconds = find_program(), time_limit(seconds)
-        self._environment = {**os.environ, "OMP_NUM_THREADS": "1", "LC_ALL": "C"}
-        self._scratch = Scratch()
-        self.folder = self._scratch.path
+        self._environment = {**os.environb, b"OMP_NUM_THREADS": b"1", b"LC_ALL": b"C"}
+        self._open = ExitStack()
+        self.folder = self._open.enter_context(closing(Scratch())).path
+        self._files: dict[str, BinaryIO] = {}
+        self._log = self.folder / LOG_FILE
         self._inputs: dict[str, str] = {}
         if "chires" in self.path.name.lower():
             self._arguments, self._fixed = [PAR_FILE], {"bayes.dat": ONE_ROW}
@@ -71,7 +96,7 @@ class Program:
         try:
             for name, text in self._inputs.items():
                 if before.get(name) != text:
-                    (self.folder / name).write_bytes(text.encode("ascii"))
+                    self._write(name, text)
             if not before:
                 self._output.parent.mkdir(exist_ok=True)
             # An earlier answer must not pass for this one, and bayesChires would not replace it.
@@ -85,49 +110,42 @@ class Program:
             how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise self.failure(f"crashed ({how})")
         try:
-            with self._output.open(encoding="ascii", errors="replace") as output:
-                return output.read(LONGEST_OUTPUT)
+            return _head(self._output).decode("ascii", errors="replace")
         except OSError as error:
             raise self.failure(f"wrote no {self._output.name}") from error
 
+    def _write(self, name: str, text: str) -> None:
+        # In place, which spares the tmpfs from freeing and clearing its pages on every call.
+        if name not in self._files:
+            self._files[name] = self._open.enter_context((self.folder / name).open("wb"))
+        file = self._files[name]
+        file.seek(0)
+        file.write(text.encode("ascii"))
+        file.truncate()
+
     def _execute(self) -> int | None:
         """The exit status, or None after a time-out."""
+        self._write(LOG_FILE, "")
         # The child inherits this mask: a request to stop the job must not cut a score short.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            with (self.folder / LOG_FILE).open("wb", buffering=0) as log:
-                process = subprocess.Popen(
-                    [self.path, *self._arguments],
-                    cwd=self.folder,
-                    env=self._environment,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,
-                )
+            process = subprocess.Popen(
+                [self.path, *self._arguments],
+                cwd=self.folder,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self._files[LOG_FILE],
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-        expired = threading.Event()
-
-        def end() -> None:
-            expired.set()
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-        # A timer, because `wait(timeout)` polls, and would add up to 50 ms to every call.
-        timer = threading.Timer(self._seconds, end)
         try:
-            timer.start()
-            with suppress(AttributeError, OSError):  # Linux: it ends even if we are killed first
-                resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(self._seconds) + 2,) * 2)
-            process.wait()
+            return _wait(process, self._seconds)
         finally:
-            timer.cancel()
             if process.returncode is None:
-                end()
+                os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
-        return None if expired.is_set() else process.returncode
 
     def failure(self, cause: str) -> EngineError:
         """The error for the last call. Its input is kept where the user can run it again."""
@@ -135,7 +153,7 @@ class Program:
         with suppress(OSError):
             if shutil.disk_usage(self.folder).free < 1 << 16:
                 message += f" The scratch folder {self.folder.parent} is full. {REMEDY}."
-        with suppress(OSError), (self.folder / LOG_FILE).open("rb") as log:
+        with suppress(OSError), self._log.open("rb") as log:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 200))
             if lines := log.read().decode(errors="replace").strip().splitlines():
                 message += f" Its last words: {lines[-1]!r}."
@@ -145,12 +163,13 @@ class Program:
                 kept = Path(tempfile.mkdtemp(prefix="lenstool-failure-", dir=parent)).absolute()
                 for name, text in inputs.items():
                     (kept / name).write_text(text)
-                for path in (self.folder / LOG_FILE, self._output):
-                    with suppress(OSError), path.open("rb") as output:
-                        (kept / path.name).write_bytes(output.read(LONGEST_OUTPUT))
+                for path in (self._log, self._output):
+                    with suppress(OSError):
+                        (kept / path.name).write_bytes(_head(path))
                 command = shlex.join([self.path.name, *self._arguments])
                 return EngineError(f"{message} The input is kept in {kept}; try `{command}` there")
         return EngineError(message)
 
     def close(self) -> None:
-        self._scratch.close()
+        with suppress(OSError):  # a full tmpfs fails the last flush too
+            self._open.close()
