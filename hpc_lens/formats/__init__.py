@@ -2,38 +2,48 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from hpc_lens.cluster.model import ClusterModel
+    from hpc_lens.shear.model import ShearModel
+
+AnyPath = str | PathLike[str]
 
 
 def load_model(
-    path: str | PathLike[str],
+    path: AnyPath,
     *,
-    images: str | PathLike[str] | None = None,
+    images: AnyPath | None = None,
     error: float | None = None,
     source: str | None = None,
-) -> ClusterModel:
+) -> ClusterModel | ShearModel:
     """Read and validate a TOML model, a BayesLens input file or a LENSTOOL .par file.
 
     `images` replaces a cluster's image catalogue, `error` its position errors in arcsec, and
     `source` its way of placing the sources. LENSTOOL's best.par states none of the three.
     """
-    from hpc_lens.formats.bayeslens import is_bayeslens, read_bayeslens
-    from hpc_lens.formats.par import read_par
-    from hpc_lens.formats.text import read_text
+    from hpc_lens.formats.dispatch import is_shear
 
-    path = Path(path)
-    text = read_text(path)
-    draft = (read_bayeslens if is_bayeslens(text) else read_par)(path, text)
-    if images is not None:
-        draft.images = replace(draft.images, path=images)
-    if error is not None:
-        draft.images = replace(draft.images, errors=error)
-    if source is not None:
-        draft.source = source
+    if images is error is source is None and is_shear(Path(path)):
+        from hpc_lens.formats.shear import read_shear_model
+
+        return read_shear_model(Path(path))
+    return load_cluster(path, images=images, error=error, source=source)
+
+
+def load_cluster(
+    path: AnyPath,
+    *,
+    images: AnyPath | None = None,
+    error: float | None = None,
+    source: str | None = None,
+) -> ClusterModel:
+    """Like `load_model`, but a shear field is refused."""
+    from hpc_lens.formats.dispatch import read_draft
+
+    draft = read_draft(Path(path))
+    draft.override(images, error, source)
     return draft.finish()

@@ -36,10 +36,6 @@ _SETTING = re.compile(r"\s*([\w/]+)\s*:(.*)")
 Section = tuple[Place, list[str]]
 
 
-def is_bayeslens(text: str) -> bool:
-    return bool(re.search(r"^[ \t]*(REFERENCE|MULTFILE|VD_Q_SC)[ \t]*:", text, re.I | re.M))
-
-
 def read_bayeslens(path: Path, text: str) -> Draft:
     settings, sections = _split(path, text)
 
@@ -72,7 +68,7 @@ def read_bayeslens(path: Path, text: str) -> Draft:
     (free,) = numbers("N_GAL")
     if free < -1 or free != int(free):
         raise settings["N_GAL"][0].error("N_GAL must be a number of galaxies, or -1 for all")
-    galaxies = free_brightest(galaxies, len(galaxies) if free == -1 else int(free))
+    galaxies = free_brightest(galaxies, int(free))
 
     scatter = flat("VD_SCATTER_SC")
     if isinstance(scatter, Prior):

@@ -14,6 +14,7 @@ from hpc_lens.cluster.model import Galaxy, Kinematics
 from hpc_lens.cluster.validation import FIELD, MAX_COMPONENTS, MAX_IMAGES
 from hpc_lens.engines.protocol import Image
 from hpc_lens.errors import InputError
+from hpc_lens.formats.families import families_of
 from hpc_lens.formats.sky import Reference, read_reference, to_offsets, to_sky
 from hpc_lens.formats.table import Column, Table, read_table
 from hpc_lens.formats.text import Place, closest, quote
@@ -134,34 +135,6 @@ def positions(
     cause = "this position is over 2 degrees from the reference point. Check both, and whether "
     table.refuse(np.hypot(x, y) > FIELD, cause + "the catalogue is in degrees or in arcsec")
     return x, y
-
-
-def family_of_name(name: str) -> str:
-    """LENSTOOL's rule: an image's id is its family's and one more character."""
-    return name[:-1].rstrip("._- ") or name
-
-
-def families_of(ids: Sequence[str]) -> list[str]:
-    """The family of each image, by LENSTOOL's rule but for two cases that it gets wrong.
-
-    Images may all carry their family's id. And 1.10, 1.11 go on counting the images of family 1,
-    whereas 1.11, 1.12 without a 1.10 are the images of its first knot.
-    """
-    count = Counter(ids)
-    roots = Counter(name[:-1] for name in count)
-    repeated = [name for name in ids if count[name] > 1]
-    shared = len(set(repeated)) > 1 and 2 * len(repeated) > len(ids)
-
-    def family(name: str) -> str:
-        if (count[name] > 1 and (shared or name.isdigit())) or (shared and roots[name[:-1]] == 1):
-            return name
-        if found := re.fullmatch(r"(.*\D)([1-9][0-9])", name):
-            counted = all(f"{found[1]}{n}" in count for n in range(10, int(found[2]) + 1))
-            if counted or roots[name[:-1]] == 1:
-                return family_of_name(found[1] + "0")
-        return family_of_name(name)
-
-    return [family(name) for name in ids]
 
 
 class Sighting(NamedTuple):

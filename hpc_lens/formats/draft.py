@@ -3,8 +3,9 @@
 import math
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -13,7 +14,9 @@ from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.cluster.validation import RESERVED, ModelError, Subject, typical, validate
 from hpc_lens.engines.native.distances import angular_distance
 from hpc_lens.engines.protocol import CriticalPoint, SourceMode
-from hpc_lens.formats.catalogues import ImageCatalogue, Sighting, family_of_name
+from hpc_lens.errors import InputError
+from hpc_lens.formats.catalogues import ImageCatalogue, Sighting
+from hpc_lens.formats.families import family_of_name
 from hpc_lens.formats.sky import Reference
 from hpc_lens.formats.text import Place, listing, quote, suggest
 from hpc_lens.profiles.profile import ARCSEC, Parameter
@@ -64,6 +67,24 @@ class Draft:
     def free_id(self, wanted: str) -> str:
         """An id for a halo or a population that nothing else has."""
         return unique(wanted, self.halos, self.populations, RESERVED)
+
+    def override(
+        self, images: str | PathLike[str] | None, error: float | None, source: str | None
+    ) -> None:
+        """Take the images, their error or the source mode from the caller instead of the file."""
+        if images is not None:
+            self.images = replace(self.images, path=images)
+            self.redshifts = [redshift._replace(strict=False) for redshift in self.redshifts]
+        if error is not None:
+            if not 0 < error < math.inf:
+                raise InputError(f"the position error must be positive, not {error:g}")
+            self.images, self.extra_error = replace(self.images, errors=error), 0.0
+        if source is not None:
+            mode = source_mode(source)
+            if mode not in get_args(SourceMode):
+                modes = ", ".join(get_args(SourceMode))
+                raise InputError(f"there is no source mode {quote(source)}; choose from {modes}")
+            self.source = cast(SourceMode, mode)
 
     def finish(self) -> ClusterModel:
         """Read the images, and validate the whole."""
@@ -152,6 +173,11 @@ def _leader(name: str, redshifts: dict[str, Value | str]) -> Value | str:
     return z
 
 
+def source_mode(word: str) -> str:
+    """In the spelling of `SourceMode`."""
+    return word.lower().replace("center", "centre").replace("ized", "ised")
+
+
 def unique(wanted: str, *taken: Container[str]) -> str:
     name, n = wanted, 1
     while any(name in names for names in taken):
@@ -170,6 +196,15 @@ def scaled(value: Value, factor: float) -> Value:
     return value
 
 
+def shifted(value: Value, offset: float) -> Value:
+    """A value or its prior from another origin."""
+    if not isinstance(value, Prior):
+        return value + offset
+    start = None if value.start is None else value.start + offset
+    value = replace(value, low=value.low + offset, high=value.high + offset, start=start)
+    return replace(value, mean=value.mean + offset) if value.kind == "gaussian" else value
+
+
 def settled(value: Value, parameter: Parameter) -> Value:
     """A uniform angle over whole periods becomes periodic, and an impossible start is dropped."""
     if not isinstance(value, Prior):
@@ -184,9 +219,9 @@ def settled(value: Value, parameter: Parameter) -> Value:
 
 
 def free_brightest(galaxies: list[Galaxy], count: int) -> list[Galaxy]:
-    """Let the brightest of the unmeasured galaxies scatter, and no others."""
+    """Let the brightest of the unmeasured galaxies scatter, and no others. -1 means all."""
     unmeasured = sorted((g for g in galaxies if g.kinematics is None), key=lambda g: (g.mag, g.id))
-    chosen = {galaxy.id for galaxy in unmeasured[:count]}
+    chosen = {galaxy.id for galaxy in unmeasured[: None if count == -1 else count]}
     return [replace(galaxy, free=galaxy.id in chosen) for galaxy in galaxies]
 
 

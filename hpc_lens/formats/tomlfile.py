@@ -55,7 +55,7 @@ class Document:
         table: tuple[str, ...] = ()
         for number, text in enumerate(self.text.split("\n"), 1):
             if found := _ENTRY.match(text):
-                keys = tuple(_fold(p.strip("\"'")) for p in re.findall(_PART, found[2] or found[3]))
+                keys = tuple(fold(p.strip("\"'")) for p in re.findall(_PART, found[2] or found[3]))
                 if found[1] == "[[":
                     arrays[keys] = arrays.get(keys, -1) + 1
                     keys = (*keys, str(arrays[keys]))
@@ -66,7 +66,7 @@ class Document:
 
     def place(self, *keys: Key) -> Place:
         """Where a key is written, or else the nearest table around it."""
-        folded = tuple(_fold(str(key)) for key in keys)
+        folded = tuple(fold(str(key)) for key in keys)
         found = (self._lines.get(folded[:end]) for end in range(len(keys), 0, -1))
         return Place(self.path, next(filter(None, found), None))
 
@@ -103,7 +103,7 @@ def load_toml(path: str | PathLike[str]) -> Document:
         raise InputError(cause, path, int(found[1]) if found else None) from None
 
 
-def _fold(key: str) -> str:
+def fold(key: str) -> str:
     return key.lower().replace("-", "_")
 
 

@@ -1,0 +1,1 @@
+"""The project's own cluster model in TOML: docs/model-file.md describes every key."""
