@@ -13,6 +13,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 
+from hpc_lens.compile_cache import keep_on_disk
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reassociation lets sums vectorise. Infinities and NaNs keep their meaning.
@@ -29,7 +31,7 @@ def source_digest(folder: Path) -> str:
 def kernel(function: Function) -> Function:
     """Compile a function on its first call, and keep the machine code on disk."""
     function.__qualname__ += "_" + source_digest(Path(inspect.getfile(function)).parent)
-    return cast(Function, numba.njit(cache=True, **OPTIONS)(function))
+    return cast(Function, keep_on_disk(numba.njit(**OPTIONS)(function)))
 
 
 def inline(function: Function) -> Function:
