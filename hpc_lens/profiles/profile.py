@@ -53,7 +53,7 @@ ANGLE = Parameter("angle", "deg", "angle_pos", period=180.0, default=0.0)
 SIGMA = Parameter("sigma", "km/s", "v_disp", low=0.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     """A lensing potential for D_ls / D_s = 1, in arcsec^2.
 
