@@ -39,3 +39,8 @@ Ess = Annotated[
 Steps = Annotated[
     int | None, typer.Option(metavar="N", help="Stop once the run has this many steps in all.")
 ]
+RunOrModel = Annotated[
+    Path,
+    typer.Argument(metavar="RUN.h5|MODEL", help="A run, or a model file for its start values."),
+]
+Draws = Annotated[int, typer.Option(help="Posterior draws. 0 takes the best fit alone.")]
