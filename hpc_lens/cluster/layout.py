@@ -27,6 +27,8 @@ class FreeParameter:
     unit: str
     prior: Prior | None
     """Cut to the physical range. None for a galaxy that scatters around its relation."""
+    edges: tuple[float, float] = (-inf, inf)
+    """The bounds that the user chose, rather than physics. A posterior should not press on them."""
 
     @property
     def period(self) -> float:
@@ -107,7 +109,12 @@ class Layout:
         cut = replace(prior, low=max(prior.low, low), high=min(prior.high, high))
         if not cut.low < cut.high:
             raise InputError(f"the prior of {name} is empty within its range, {low:g} to {high:g}")
-        self.parameters.append(FreeParameter(name, unit, cut))
+        chosen = prior.kind != "periodic"
+        edges = (
+            prior.low if chosen and prior.low > low else -inf,
+            prior.high if chosen and prior.high < high else inf,
+        )
+        self.parameters.append(FreeParameter(name, unit, cut, edges))
 
     def _follow(self, slot: int, leader: int, sign: float = 1.0, offset: float = 0.0) -> None:
         self._fixed[slot] = offset + sign * self._fixed[leader]

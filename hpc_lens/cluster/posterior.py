@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats
 from hpc_lens.cluster import transform
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.model import ClusterModel
@@ -42,6 +42,15 @@ class Posterior:
         self._static = space, layout.wiring, layout.members
         self.circular = (space.kind == transform.PERIODIC) & (space.partner < 0)
         """Which coordinates of u repeat every 2 pi."""
+        self.primary = ~np.isin(np.arange(len(space.kind)), layout.members.parameter)
+        """Which coordinates are not single galaxies' dispersions."""
+        angles = np.flatnonzero((space.kind == transform.PERIODIC) & (space.partner >= 0))
+        self._pairs = angles, space.partner[angles]
+        self._log_widths = sum(
+            np.log(np.log(high / low) if kind == transform.LOG_UNIFORM else high - low)
+            for kind, (low, high, _, _) in zip(space.kind, space.prior, strict=True)
+            if kind not in (transform.GAUSSIAN, transform.SCATTERED)
+        )
         self._pull = np.where(self.circular, 0.0, 1.0)
         self._no_hyper = np.zeros(
             len(layout.wiring.fixed) - sum(a.size for a in layout.setup.start)
@@ -88,7 +97,18 @@ class Posterior:
         most = -np.log(2 * np.pi * members.error[measured] ** 2).sum() / 2
         kinematics = np.sqrt(2 * max(most - point.log_kinematics, 0.0))
         images = self.engine.residuals(point.scene, softening)
-        return np.concatenate((images, self._pull * u, [kinematics]))
+        core, cut = point.numbers[self.layout.wiring.nested.T]
+        overlap = 10 * np.maximum(np.log((1.5 * core + 1e-9) / (cut + 1e-9)), 0).sum()
+        return np.concatenate((images, self._pull * u, [kinematics, overlap]))
+
+    def unmet(self, u: Floats) -> Bools:
+        """Which of `residuals` belong to a family that has lost an image, or to a misplaced core."""
+        point, family = self.point(u), self.engine.seen.family
+        losing = np.isin(family, family[self.engine.fit(point.scene).lost])
+        unmet = np.zeros(len(self.residuals(u, 1.0)), dtype=bool)
+        unmet[: 2 * len(family)] = np.repeat(losing, 2)
+        unmet[-1] = point.log_prior == -np.inf
+        return unmet
 
     def _data_terms(self, point: Point, by_theta: Floats) -> tuple[float, Floats]:
         fit, by = self.engine.gradient(point.scene)
@@ -98,40 +118,35 @@ class Posterior:
 
     def log_jacobian(self, point: Point) -> float:
         """What takes `log_density` to Eq. 7, a density in theta whose flat priors count as one."""
-        space, u = self.space, point.u
-        low, high = space.prior[:, :2].T
-        flat = (space.kind == transform.UNIFORM) | (space.kind == transform.PERIODIC)
-        logarithmic = space.kind == transform.LOG_UNIFORM
-        paired = np.flatnonzero((space.kind == transform.PERIODIC) & (space.partner >= 0))
-        with np.errstate(divide="ignore"):
-            return float(
-                np.log(high[flat] - low[flat]).sum()
-                + np.log(np.log(high[logarithmic] / low[logarithmic])).sum()
-                + np.log(np.hypot(u[paired], u[space.partner[paired]])).sum()
-                - np.log(point.tape[:, 0]).sum()
-            )
+        angles, sizes = self._pairs
+        radii = np.hypot(point.u[angles], point.u[sizes])
+        slopes = np.log(point.tape[:, 0] + 1e-300).sum() - np.log(radii).sum()
+        return float(self._log_widths - slopes)
 
     def unit(self, theta: Floats) -> Floats:
-        """The u of a theta. A value outside its prior moves to just inside."""
-        space, members = self.space, self.layout.members
-        low, high, mean, sd = space.prior.T.copy()
-        if scattered := list(np.flatnonzero(space.kind == transform.SCATTERED)):
-            relation, _, scatter = np.hstack(list(self.layout.dispersions(theta).values()))
-            own = np.isin(members.parameter, scattered)
-            mean[scattered], sd[scattered] = relation[own], scatter[own]
+        """The u of one theta, or of rows of them. A value outside its prior moves just inside."""
+        space, rows = self.space, np.atleast_2d(theta)
+        low, high, mean, sd = np.repeat(space.prior.T[:, None], len(rows), axis=1)
+        scattered = np.flatnonzero(space.kind == transform.SCATTERED)
+        own = np.isin(self.layout.members.parameter, scattered)
+        for row in range(len(rows) if len(scattered) else 0):
+            relation, _, scatter = np.hstack(list(self.layout.dispersions(rows[row]).values()))
+            mean[row, scattered], sd[row, scattered] = relation[own], scatter[own]
         with np.errstate(all="ignore"):
-            below = special.ndtr((np.array([low, theta, high]) - mean) / sd)
-            fraction = (below[1] - below[0]) / (below[2] - below[0])
+            side = np.where(low > mean, -1, 1)  # a tail is precise only below the mean
+            a, t, b = special.ndtr(side * (np.array([low, rows, high]) - mean) / sd)
             flat = np.isin(space.kind, (transform.UNIFORM, transform.PERIODIC))
-            fraction[flat] = ((theta - low) / (high - low))[flat]
-            logarithmic = space.kind == transform.LOG_UNIFORM
-            fraction[logarithmic] = (np.log(theta / low) / np.log(high / low))[logarithmic]
-        turn, fraction = 2 * np.pi * fraction, np.clip(np.nan_to_num(fraction), 1e-12, 1 - 1e-12)
+            fraction = np.select(
+                [flat, space.kind == transform.LOG_UNIFORM],
+                [(rows - low) / (high - low), np.log(rows / low) / np.log(high / low)],
+                (t - a) / (b - a),
+            )
+        turn, fraction = 2 * np.pi * fraction, np.clip(np.nan_to_num(fraction), 1e-15, 1 - 1e-15)
         u = np.where(self.circular, turn, special.ndtri(fraction))
-        for i in np.flatnonzero((space.kind == transform.PERIODIC) & (space.partner >= 0)):
-            radius = np.sqrt(-2 * np.log1p(-fraction[space.partner[i]]))
-            u[i], u[space.partner[i]] = radius * np.sin(turn[i]), radius * np.cos(turn[i])
-        return u
+        angles, sizes = self._pairs
+        radius = np.sqrt(-2 * np.log1p(-fraction[:, sizes]))
+        u[:, angles], u[:, sizes] = radius * np.sin(turn[:, angles]), radius * np.cos(turn[:, angles])
+        return u.reshape(np.shape(theta))
 
     def draw_unit(self, rng: np.random.Generator) -> Floats:
         """A u from the prior."""

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
+import numpy as np
+
 from hpc_lens.arrays import Bools, Floats
 
 SourceMode = Literal["barycentre", "weighted", "marginalised"]
@@ -98,6 +100,12 @@ class Fit(NamedTuple):
     lost: Bools
     sources: Floats | None = None
     """(families, 2) positions, if the engine knows them."""
+
+    def rms(self, setup: Setup) -> float:
+        """The root mean square offset of the images that were found, in arcsec."""
+        observed = np.array([(image.x, image.y) for image in setup.images]).reshape(-1, 2)
+        squares = ((self.predicted - observed)[~self.lost] ** 2).sum(axis=1)
+        return float(np.sqrt(squares.mean())) if len(squares) else np.nan
 
 
 class Engine(Protocol):

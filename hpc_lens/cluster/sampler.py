@@ -1,0 +1,185 @@
+"""A cluster's posterior as a job for the driver: the engine, the ensemble and the final results."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.cluster.layout import Layout
+from hpc_lens.cluster.model import ClusterModel
+from hpc_lens.cluster.posterior import Posterior
+from hpc_lens.engines.agreement import check_agreement
+from hpc_lens.engines.registry import engine_class
+from hpc_lens.errors import HpcLensError, InputError
+from hpc_lens.sampling import diagnostics
+from hpc_lens.sampling.ensemble import Ensemble, walker_count
+from hpc_lens.sampling.evidence import log_evidence
+from hpc_lens.sampling.hamiltonian import log_responsibilities
+from hpc_lens.sampling.moves import Batched
+from hpc_lens.sampling.optimise import climb
+from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
+from hpc_lens.sampling.warmup import SAMPLING, SEARCH, WINDOWS, NoStartError
+
+EVIDENCE_DRAWS = 3000
+
+
+class ClusterTarget(Posterior):
+    """The `sampling.target.Target` that each worker holds."""
+
+    def __init__(self, model: ClusterModel, engine: str) -> None:
+        super().__init__(model)
+        self.other = None if engine == "native" else engine_class(engine)(self.layout.setup)
+        self.exact = self._by_other_engine if self.other else None
+        self.calls = 0
+
+    def gradient(self, u: Floats) -> tuple[float, Floats]:
+        self.calls += self.other is None
+        return super().gradient(u)
+
+    def log_density(self, u: Floats) -> float:
+        self.calls += self.other is None
+        return super().log_density(u)
+
+    def _by_other_engine(self, u: Floats) -> float:
+        assert self.other
+        point = self.point(u)
+        if point.log_prior == -np.inf:
+            return -np.inf
+        self.calls += 1
+        (fit,) = self.other.evaluate([point.scene])
+        return point.log_prior + point.log_kinematics + fit.log_likelihood
+
+    def describe(self, u: Floats) -> Floats:
+        point = self.point(u)
+        return np.append(point.theta, self.log_jacobian(point))
+
+    def close(self) -> None:
+        if self.other:
+            self.other.close()
+
+
+def _log_density(target: Shared[ClusterTarget], u: Floats) -> float:
+    return target.get().log_density(u)
+
+
+def _polish(target: Shared[ClusterTarget], factor: Floats, u: Floats) -> tuple[Floats, float]:
+    return climb(target.get().merit, u, factor, steps=1000)
+
+
+class ClusterSampler:
+    """A `sampling.protocol.Sampler`."""
+
+    def __init__(
+        self,
+        model: ClusterModel,
+        *,
+        engine: str = "native",
+        moves: str = "hmc",
+        walkers: int | None = None,
+        seed: int,
+    ) -> None:
+        self.model, self.engine, self.moves, self.seed = model, engine, moves, seed
+        engine_class(engine)
+        layout = Layout(model)
+        if not layout.names:
+            raise InputError("the model has no free parameter; `hpc-lens evaluate` scores it")
+        self.names, self.units = layout.names, [p.unit for p in layout.parameters]
+        self.walkers = walker_count(moves, len(self.names), walkers)
+        self.periods = np.array([parameter.period for parameter in layout.parameters])
+        self.bounds = np.array([parameter.edges for parameter in layout.parameters])
+
+    @property
+    def stage(self) -> str:
+        return self.ensemble.stage
+
+    def attach(self, pool: Pool, state: State | None) -> None:
+        self.pool, self.shared = pool, pool.share(partial(ClusterTarget, self.model, self.engine))
+        self.target = target = self.shared.get()
+        # Compile here, once, before any worker needs to.
+        u = target.draw_unit(stream(self.seed, SEARCH))
+        target.gradient(u), target.residuals(u, 1.0)
+        state = {name: np.array(value) for name, value in (state or {}).items()}
+        self.ensemble = Ensemble(pool, self.shared, self.moves, self.walkers, self.seed, state)
+        self._engine_checked = target.other is None
+
+    def advance(self, steps: int) -> Draws | None:
+        state, phase = self.ensemble.state, self.ensemble.warm_up.phase
+        if phase > SEARCH and not self._engine_checked:
+            self._check_engine()
+        try:
+            draws = self.ensemble.advance(steps)
+        except NoStartError as error:
+            raise HpcLensError(self._never_made(error.args[0])) from None
+        if phase == SEARCH and state["found"].max() > -np.inf:
+            state.update(self._best_fit(state["ends"][np.argmax(state["found"])]))
+        return draws
+
+    def state(self) -> State:
+        return {"engine_calls": np.array(0)} | self.ensemble.state
+
+    def objections(self, history: History) -> list[str]:
+        """The draws of a mode lie about half a unit per parameter below its peak."""
+        state, half = self.ensemble.state, len(self.names) / 2
+        reached = max(self.target.log_density(u) for u in state["walker"])
+        gap = state["found"].max() - reached
+        if gap < half + 5 * np.sqrt(half) + 10:
+            return []
+        return [f"the search found a model whose log-posterior is {gap:.0f} above every walker's"]
+
+    def finish(self, history: History) -> State:
+        state, target, tuning = self.ensemble.state, self.target, self.ensemble.warm_up.tuning
+        thin = max(1, history.steps * self.walkers // EVIDENCE_DRAWS)
+        chain = history.read("chain", slice(None, None, thin))
+        log_prob = history.read("log_prob", slice(None, None, thin))
+        theta, draws = chain.reshape(-1, len(self.names)), target.unit(chain.reshape(-1, len(self.names)))
+
+        order = np.argsort(-log_prob.ravel())
+        starts = [*state["ends"][np.argsort(-state["found"])[:2]], *draws[order[:2]]]
+        polished = self.pool.map(partial(_polish, self.shared, tuning.factor[0]), starts)
+        results = self._best_fit(max(polished, key=lambda end: end[1])[0])
+
+        mode = np.zeros(len(draws), dtype=np.int64)
+        if len(tuning.step) > 1:
+            mode = np.array([np.argmax(log_responsibilities(tuning, u, target)) for u in draws])
+        labels, first, counts = np.unique(mode[order], return_index=True, return_counts=True)
+        results.update(
+            mode_share=counts / len(mode),
+            mode_position=theta[order[first]],
+            mode_log_prob=log_prob.ravel()[order[first]],
+        )
+        if len(draws) >= max(400, 4 * len(self.names)) and len(chain) >= 8:
+            each = partial(Batched(self.pool).map, partial(_log_density, self.shared))
+            share = min(1.0, float(diagnostics.describe(log_prob[..., None], np.zeros(1))["ess"][0]) / log_prob.size)
+            ln_z, error = log_evidence(
+                lambda points: np.array(each(points)), draws, mode, target.circular, share,
+                stream(self.seed, SAMPLING + 1),
+            )  # fmt: skip
+            results.update(ln_z=np.array(ln_z), ln_z_error=np.array(error))
+        return results
+
+    def _best_fit(self, u: Floats) -> State:
+        theta = self.target.point(u).theta
+        fit = self.target.fit(theta)
+        rms = fit.rms(self.target.layout.setup)
+        return {"best": theta, "best_chi2": np.array(fit.chi2), "best_rms": np.array(rms)}
+
+    def _check_engine(self) -> None:
+        """Compare the other engine with the native one where the chains are."""
+        target = self.target
+        assert target.other
+        models = np.unique(self.ensemble.state["walker"], axis=0)[:3]
+        check_agreement(target.other, target.engine, [target.point(u).scene for u in models])
+        self._engine_checked = True
+
+    def _never_made(self, ends: Floats) -> str:
+        target = self.target
+        ids = np.array([image.id for image in target.layout.setup.images])
+        losses = sorted((ids[target.fit(target.point(u).theta).lost] for u in ends), key=len)
+        counts = Counter(np.concatenate(losses))
+        named = ", ".join(f"{id} (lost by {counts[id]})" for id in losses[0])
+        return (
+            f"none of {len(ends)} searches found a model within the priors that makes every image. "
+            + (f"The nearest loses {named}. " if named else "The nearest misses a critical point. ")
+            + "Check those positions and redshifts, widen the priors, or set a penalty for lost images."
+        )

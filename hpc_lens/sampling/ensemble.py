@@ -1,0 +1,115 @@
+"""emcee's ensemble on a target: warm-up, then either move, through one pool."""
+
+from functools import partial
+from math import ceil
+
+import emcee
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.errors import EngineError, InputError
+from hpc_lens.sampling.hamiltonian import MOST_LEAPS, Tuning, point_at, transition
+from hpc_lens.sampling.moves import Batched, Counting, HamiltonianMove, StretchMove, score, walk
+from hpc_lens.sampling.protocol import Draws, Pool, Shared, State, stream
+from hpc_lens.sampling.target import Target
+from hpc_lens.sampling.warmup import DISPERSAL, LEAPS_PER_PIECE, SAMPLING, WarmUp
+
+CHAINS = 8
+
+
+def walker_count(moves: str, size: int, walkers: int | None) -> int:
+    """How many walkers to use on `size` parameters, given what the user asked for."""
+    if moves not in ("hmc", "stretch"):
+        raise InputError(f"moves must be hmc or stretch for a cluster, not {moves!r}")
+    least, default = (2, CHAINS) if moves == "hmc" else (max(2 * size, 4), 2 * size + 8)
+    if walkers is not None and walkers < least:
+        raise InputError(f"{moves} needs at least {least} walkers here, not {walkers}")
+    return walkers or default
+
+
+def _disperse(shared: Shared[Target], tuning: Shared[Tuning], task: tuple) -> Floats:
+    rng, u, count = task
+    point = point_at(shared.get(), u)
+    for _ in range(count):
+        point, _ = transition(shared.get(), tuning.get(), point, rng)
+    return point.u
+
+
+class Ensemble:
+    def __init__(
+        self, pool: Pool, target: Shared[Target], moves: str, walkers: int, seed: int, state: State
+    ) -> None:
+        self.pool, self.target, self.state = Counting(pool, target, state), target, state
+        self.moves, self.walkers, self.seed = moves, walkers, seed
+        self.warm_up = WarmUp(target, seed, max(walkers, CHAINS) if moves == "hmc" else CHAINS, state)
+        self._tuning: Shared[Tuning] | None = None
+
+    @property
+    def stage(self) -> str:
+        return "sampling" if self.warm_up.phase == SAMPLING else self.warm_up.describe()
+
+    def advance(self, steps: int) -> Draws | None:
+        if self.warm_up.phase < DISPERSAL:
+            self.warm_up.advance(self.pool)
+            return None
+        self._tuning = self._tuning or self.pool.share(partial(Tuning, *self.warm_up.tuning))
+        if self.warm_up.phase == DISPERSAL:
+            self._disperse(self._tuning)
+            return None
+        return self._sample(self._tuning, steps)
+
+    def _disperse(self, tuning: Shared[Tuning]) -> None:
+        """Put the walkers at the warm chains, and let them part and settle between the modes.
+
+        A walker that the exact density rules out goes on until it does not.
+        """
+        state, warm = self.state, self.warm_up.tuning
+        done = int(state.get("dispersed", 0))
+        copies = self.walkers > len(state["mode"])
+        length = ceil(float(state["memory"]) * (3 if copies or len(warm.step) > 1 else 0)) + 3
+        leaps = np.minimum(1 + warm.duration / warm.step, MOST_LEAPS).max()
+        count = min(max(length - done, 3), ceil(LEAPS_PER_PIECE / leaps))
+        walkers = state["walker"][np.arange(self.walkers) % len(state["walker"])]
+        tasks = [(stream(self.seed, DISPERSAL, done, w), u, count) for w, u in enumerate(walkers)]
+        pool = Batched(self.pool)
+        walkers = np.array(pool.map(partial(_disperse, self.target, tuning), tasks))
+        state.update(walker=walkers, dispersed=np.array(done + count))
+        if done + count >= length:
+            log_density, blobs = map(np.array, zip(*pool.map(partial(score, self.target), walkers)))
+            allowed = log_density > -np.inf
+            if allowed.all():
+                state.update(log_density=log_density, blobs=blobs, steps=np.array(0))
+                state["phase"] = np.array(SAMPLING)
+            elif allowed.any():
+                walkers[~allowed] = np.resize(walkers[allowed], walkers[~allowed].shape)
+            elif done > length + 30:
+                raise EngineError("the engine rejects every model that the warm-up accepts")
+
+    def _sample(self, tuning: Shared[Tuning], steps: int) -> Draws:
+        state, first = self.state, int(self.state["steps"])
+        # Each call of a costly density should buy an independent draw.
+        repeats = 1 + ceil(float(state["memory"])) if self.target.get().exact else 1
+        move = (
+            HamiltonianMove(partial(walk, self.target, tuning, repeats), self.seed, range(first, first + steps))
+            if self.moves == "hmc"
+            else StretchMove(self.seed, first)
+        )
+        sampler = emcee.EnsembleSampler(
+            self.walkers,
+            state["walker"].shape[1],
+            partial(score, self.target),
+            pool=self.pool if self.moves == "hmc" else Batched(self.pool),
+            moves=move,
+        )
+        now = emcee.State(state["walker"], log_prob=state["log_density"], blobs=state["blobs"])
+        blobs, log_density, accepted = [], [], []
+        before = now.coords
+        for now in sampler.sample(now, iterations=steps, store=False, skip_initial_state_check=True):
+            blobs.append(now.blobs.copy())
+            log_density.append(now.log_prob.copy())
+            accepted.append((now.coords != before).any(axis=1))
+            before = now.coords.copy()
+        state.update(walker=now.coords, log_density=now.log_prob, blobs=now.blobs)
+        state["steps"] = np.array(first + steps)
+        kept = np.array(blobs)
+        return Draws(kept[..., :-1], np.array(log_density) + kept[..., -1], np.array(accepted), {})

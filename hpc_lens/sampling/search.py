@@ -1,0 +1,90 @@
+"""From the prior to the modes: least squares from many starts, then ascent of the true density."""
+
+from functools import partial
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.sampling.optimise import climb, descend, jacobian
+from hpc_lens.sampling.target import Target, offset
+
+STARTS, MOST_ROUNDS = 8, 24
+WORTH_A_WALKER = 12.0  # how far a mode's log density may be below the best
+SOFTENINGS = (0.5, 0.15, 0.04)
+MOST_FITTED = 400  # coordinates; least squares on more would cost more than the sampling
+
+
+def curvature_factor(target: Target, u: Floats) -> Floats:
+    """F, such that F F^T is the Gauss-Newton estimate of the covariance around u."""
+    residuals = partial(target.residuals, softening=SOFTENINGS[-1])
+    slopes = np.nan_to_num(jacobian(residuals, u, np.arange(len(u))), posinf=0, neginf=0)
+    curvatures, axes = np.linalg.eigh(slopes.T @ slopes)
+    return np.asarray(axes / np.sqrt(np.maximum(curvatures, 1.0)))
+
+
+def approach(target: Target, u: Floats) -> Floats:
+    """Least squares from u, which ends inside the walls if it can."""
+    columns = np.flatnonzero(target.primary)
+    for softening in SOFTENINGS:
+        u = descend(partial(target.residuals, softening=softening), u, columns, 40, 0.1)
+    weights = 1.0
+    for attempt in range(7):
+        if target.log_density(u) > -np.inf:
+            break
+        if attempt == 1 and len(u) <= MOST_FITTED:
+            columns = np.arange(len(u))
+        weights = weights * np.where(target.unmet(u), 2.5, 1.0)
+        u = descend(lambda u, w=weights: w * target.residuals(u, SOFTENINGS[-1]), u, columns, 8, 0.1)
+    return u
+
+
+def explore(
+    target: Target, rng: np.random.Generator, parent: Floats | None
+) -> tuple[Floats, float]:
+    """One start and its log density: from the prior, or from an earlier result, partly redrawn."""
+    u = target.draw_unit(rng)
+    if parent is not None:
+        first, length = rng.integers(target.primary.sum()), rng.integers(3, 14)
+        redrawn = (np.arange(len(u)) - first) % target.primary.sum() < length
+        u = np.where(redrawn, u, parent + 0.1 * rng.standard_normal(len(u)))
+    u = approach(target, u * target.primary)
+    if not target.log_density(u) > -np.inf:
+        return u, -np.inf
+    return climb(target.gradient, u, curvature_factor(target, u))
+
+
+def is_settled(values: Floats) -> bool:
+    """Whether to stop searching, given the log density that each start so far reached."""
+    best, rounds = values.max(initial=-np.inf), len(values) // STARTS
+    if best == -np.inf:
+        return rounds >= MOST_ROUNDS // 3
+    near = values > best - 1.5
+    if near.mean() >= 0.5:  # one broad basin
+        return True
+    waited = rounds - 1 - int(np.argmax(near)) // STARTS
+    return rounds >= MOST_ROUNDS or waited >= (2 if near.sum() >= 4 else 5)
+
+
+def choose_parent(values: Floats, rng: np.random.Generator) -> int | None:
+    """After the first rounds, most starts vary one of the best results."""
+    found = int(np.isfinite(values).sum())
+    if len(values) < 2 * STARTS or not found or rng.random() < 0.3:
+        return None
+    return int(np.argsort(-values)[min(rng.geometric(0.4), found) - 1])
+
+
+def distinct_modes(target: Target, ends: Floats, values: Floats, most: int) -> tuple[Floats, Floats]:
+    """The best results that lie apart from each other, and the curvature factor of each."""
+    centres: list[Floats] = []
+    factors: list[Floats] = []
+    for index in np.argsort(-values):
+        if values[index] < values.max() - WORTH_A_WALKER or len(centres) == most:
+            break
+        distances = [
+            np.linalg.norm(np.linalg.solve(factor, offset(ends[index], centre, target.circular)))
+            for centre, factor in zip(centres, factors, strict=True)
+        ]
+        if min(distances, default=np.inf) > 6:
+            centres.append(ends[index])
+            factors.append(curvature_factor(target, ends[index]))
+    return np.array(centres), np.array(factors)

@@ -1,0 +1,47 @@
+"""What the moves, the search and the warm-up need to know about a distribution."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from hpc_lens.arrays import Bools, Floats
+
+
+class Target(Protocol):
+    """A density over unbounded coordinates u of about unit prior width. It may have walls, beyond
+    which its logarithm is minus infinity."""
+
+    circular: Bools
+    """Coordinates that repeat every 2 pi."""
+    primary: Bools
+    """Coordinates that a search varies first, while the others stay at zero."""
+    exact: Callable[[Floats], float] | None
+    """The costly log density that is to be sampled, where `log_density` only stands in for it."""
+    calls: int
+    """How often this copy has evaluated the density that is to be sampled."""
+
+    def draw_unit(self, rng: np.random.Generator) -> Floats:
+        """A draw from the prior."""
+
+    def log_density(self, u: Floats) -> float: ...
+
+    def gradient(self, u: Floats) -> tuple[float, Floats]:
+        """The log density, and its gradient."""
+
+    def residuals(self, u: Floats, softening: float) -> Floats:
+        """A least-squares stand-in without walls: smooth at softening 1, and faithful near 0."""
+
+    def unmet(self, u: Floats) -> Bools:
+        """Which residuals would have to shrink for u to be inside the walls."""
+
+    def describe(self, u: Floats) -> Floats:
+        """The parameters that the chain keeps for u, then what takes the log density to theirs."""
+
+
+def offset(u: Floats, centre: Floats, circular: Bools) -> Floats:
+    """u - centre, the short way round for circular coordinates."""
+    difference = u - centre
+    if circular.any():
+        difference[..., circular] = (difference[..., circular] + np.pi) % (2 * np.pi) - np.pi
+    return difference
