@@ -76,7 +76,7 @@ def _images(
             family.append(i := places[name])
             chi2[i], x[i], y[i] = float(chip), -float(dx), float(dy)  # LENSTOOL prints -dx
             # No offset at all, from an image whose ray misses the source: none was found.
-            lost[i] = nwarn != "0" or (chi2[i] == 0 and float(rmss) > 0.002)
+            lost[i] = nwarn != "0" or (chi2[i] == x[i] == y[i] == 0 and float(rmss) > 0.02)
             continue
         if nwarn != "0" and sum(lost[i] for i in family) < int(nwarn):
             suspects = [i for i in family if lost[i] or chi2[i] == 0]
