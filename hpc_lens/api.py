@@ -21,7 +21,7 @@ from hpc_lens.runtime.pool import open_pool
 from hpc_lens.runtime.progress import Progress
 from hpc_lens.runtime.runfile import Header, read_header
 from hpc_lens.runtime.scratch import scratch_warning
-from hpc_lens.runtime.signals import catch_stop_requests
+from hpc_lens.runtime.signals import acknowledge_stop, catch_stop_requests
 from hpc_lens.runtime.store import Store
 from hpc_lens.sampling.driver import Driver, Goal, new_header
 from hpc_lens.sampling.protocol import Sampler
@@ -67,14 +67,10 @@ def sample(
     ones, and a fresh run without a seed draws one. `workers` is the number of local processes.
     Under an MPI launcher every rank calls this, and only the first returns.
     """
-    deadline = time.monotonic() + (inf if max_time is None else max_time)
+    started = time.monotonic()
     with catch_stop_requests() as stop, open_pool(workers) as pool:
-        asked = Settings(
-            engine, moves, whole("walkers", walkers, 2, MAX_WALKERS), whole("seed", seed)
-        )
-        goal = Goal(ess, whole("steps", steps, 1) or inf, deadline)
-        if not (ess > 0 and (max_time is None or max_time > 0)):
-            raise InputError("ess and max_time must be positive")
+        asked = checked_settings(engine, moves, walkers, seed)
+        goal = checked_goal(ess, steps, max_time, started)
         if isinstance(model, str | os.PathLike):
             truth = truth_beside(Path(model)) if truth is None else truth
             model = load_model(model)
@@ -93,9 +89,27 @@ def sample(
                     store.path.unlink(missing_ok=True)
                 raise
             run = Run(output)
-        if run.status == "stopped" and stop.reason:
-            raise StoppedError(stopped_message(stop.reason, run))
+        if run.status == "stopped":
+            reason = stop.reason
+            acknowledge_stop()
+            if reason:
+                raise StoppedError(stopped_message(reason, run))
     return run
+
+
+def checked_settings(
+    engine: str | None, moves: str | None, walkers: int | None, seed: int | None
+) -> Settings:
+    return Settings(engine, moves, whole("walkers", walkers, 2, MAX_WALKERS), whole("seed", seed))
+
+
+def checked_goal(
+    ess: float, steps: int | None, max_time: float | None = None, started: float = 0.0
+) -> Goal:
+    for name, value in (("ess", ess), ("max_time", max_time)):
+        if value is not None and not value > 0:
+            raise InputError(f"{name} must be positive, not {value}")
+    return Goal(float(ess), whole("steps", steps, 1) or inf, started + (max_time or inf))
 
 
 def whole(name: str, value: int | None, low: int = 0, high: float = inf) -> int | None:

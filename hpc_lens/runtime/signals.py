@@ -37,6 +37,13 @@ class StopRequest:
         return None
 
 
+def acknowledge_stop() -> None:
+    """Tell the job script that the run has checkpointed. srun's exit status cannot: it may be that
+    of a rank which was killed because the master's was not zero."""
+    if os.environ.get(STOP_FILE):
+        Path(os.environ[STOP_FILE]).write_text("checkpointed\n")
+
+
 @contextmanager
 def catch_stop_requests() -> Iterator[StopRequest]:
     """Within this block, INT, TERM and USR1 are noted instead of ending the process."""

@@ -31,6 +31,10 @@ from hpc_lens.runtime.skeleton import Shapes, lay_out
 GROWTH = 4  # unused room is a hole in the file, and takes no disk space
 
 
+def has_content(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
 def write_at(descriptor: int, data: bytes | memoryview, offset: int) -> None:
     view = memoryview(data)
     while len(view):
@@ -51,7 +55,7 @@ class Store:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             self.lock = WriterLock(self.path)
             self.spare.unlink(missing_ok=True)
-            self.resumed = self.path.exists() and self.path.stat().st_size > 0
+            self.resumed = has_content(self.path)
 
     @contextmanager
     def reporting(self) -> Iterator[None]:

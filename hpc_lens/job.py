@@ -1,0 +1,42 @@
+"""Checks a run before it is queued, and picks ranks and walkers that fit each other."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from hpc_lens import api
+from hpc_lens.errors import InputError
+from hpc_lens.products.kinds import Settings
+from hpc_lens.runtime import slurm
+from hpc_lens.runtime.output import check_free
+from hpc_lens.runtime.store import has_content
+
+
+class Plan(NamedTuple):
+    settings: Settings
+    nodes: int
+    ranks: int
+
+
+def plan_run(
+    path: Path, output: Path, asked: Settings, nodes: int | None, ranks: int | None, cores: int
+) -> Plan:
+    """Whichever of walkers and ranks is given decides the other. A node has `cores` cores."""
+    model = api.load_model(path)
+    check_free(output, force=True)
+    resumed = has_content(output)
+    _, header = api.resume(model, asked, output) if resumed else api.start(model, asked, {})
+    settings = Settings(**header.record["settings"])
+
+    walkers, at_once = header.record["walkers"], 2 if settings.moves == "stretch" else 1
+    if not (resumed or asked.walkers) and (ranks or nodes):
+        ranks = ranks or cores * (nodes or 1)
+        walkers = slurm.fit_walkers(walkers, at_once, ranks)
+        api.checked_settings(None, None, walkers, None)
+    ranks = ranks or slurm.fit_ranks(walkers, at_once, cores * (nodes or walkers))
+    if ranks > -(-walkers // at_once) + 1 or ranks < (nodes or 1):
+        raise InputError(
+            f"{walkers} walkers can use {-(-walkers // at_once) + 1} ranks at most, and each node needs "
+            "one; ask for fewer ranks or nodes, or start a run with more walkers"
+        )
+    return Plan(replace(settings, walkers=walkers), nodes or -(-ranks // cores), ranks)
