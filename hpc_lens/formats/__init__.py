@@ -47,3 +47,10 @@ def load_cluster(
     draft = read_draft(Path(path))
     draft.override(images, error, source)
     return draft.finish()
+
+
+def write_model(model: ClusterModel, path: AnyPath, force: bool = False) -> list[Path]:
+    """Write NAME.toml, and its catalogues beside it as NAME-*.ecsv. Return the files' paths."""
+    from hpc_lens.formats.modelfile import writer
+
+    return writer.write_model(model, path, force)

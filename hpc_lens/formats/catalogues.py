@@ -24,9 +24,11 @@ MAX_CATALOGUE_BYTES = 256 * 2**20
 Units = Literal["degrees", "arcsec", "either"]
 """Of the coordinates in a catalogue that has neither column names nor a #REFERENCE line."""
 
-Errors = float | Literal["catalogue", "mean", "axes"]
-"""The images' position error: one for all; the catalogue's own; or LENSTOOL's two readings of its
-`a` and `b`, sqrt(a b) and (a along x, b along y)."""
+Errors = float | Literal["ellipse", "mean", "axes"] | None
+"""The position error of images that have no `error` column. It is one for all, or it comes from
+`a` and `b`: as an ellipse, as sqrt(a b), or as a along x and b along y. None: LENSTOOL's default."""
+
+DEFAULT_ERROR = 0.2
 
 
 def optional(name: str, *aliases: str, unit: str = "") -> Column:
@@ -151,10 +153,12 @@ class ImageCatalogue:
     """An image catalogue, and how a model asks for it to be read."""
 
     path: str | PathLike[str] | None = None
-    errors: Errors = "catalogue"
+    errors: Errors = "ellipse"
     units: Units = "degrees"
     mag_error: float | None = None
     """For magnitudes that come without one. None: such magnitudes are no constraint."""
+    error: float | None = None
+    """One position error for all, whatever the catalogue says."""
 
     def read(self, reference: Reference | None, notes: list[str]) -> list[Sighting]:
         if self.path is None:
@@ -171,31 +175,39 @@ class ImageCatalogue:
             if name == family and families.count(family) > 1:
                 seen[name] += 1
                 ids[i] = f"{name}.{seen[name]}"
-        numbers = np.column_stack([x, y, *self._errors(table)]).tolist()
+        numbers = np.column_stack([x, y, *self._errors(table, notes)]).tolist()
         mags, delays = self._magnitudes(table), _pairs(table, "delay")
         return [
             Sighting(families[i], Image(ids[i], *numbers[i], mags[i], delays[i]), z, table.place(i))  # type: ignore[call-arg]
             for i, z in enumerate(table.get("z", 0.0).tolist())
         ]
 
-    def _errors(self, table: Table) -> tuple[Floats, Floats, Floats]:
-        zero = np.zeros(len(table))
-        if not isinstance(self.errors, str):
-            return zero + self.errors, zero + self.errors, zero
+    def _errors(self, table: Table, notes: list[str]) -> tuple[Floats, Floats, Floats]:
+        zero, common = np.zeros(len(table)), self.error
+        if common is None and "error" not in table and not isinstance(self.errors, str):
+            common = self.errors or DEFAULT_ERROR
+            if self.errors is None:
+                notes.append(
+                    f"no position error is given, so it is LENSTOOL's default, {common} arcsec"
+                )
+        if common is not None:
+            return zero + common, zero + common, zero
         if "error" not in table and "error_a" not in table:
             cause = "the images need a position error: an `error` column, or one for all of them"
             raise InputError(cause, table.path)
-        a = np.where(np.isnan(table.get("error_a")), table.get("error"), table.get("error_a"))
-        b = np.where(np.isnan(table.get("error_b")), a, table.get("error_b"))
-        if "error" in table:
-            a, b = (np.where(np.isnan(table["error"]), axis, table["error"]) for axis in (a, b))
-        if "error_b" in table and "error" not in table:
-            table.finite("error_b")
+        own = ~np.isnan(table.get("error"))
+        a, b = (np.where(own, table.get("error"), table.get(f"error_{axis}")) for axis in "ab")
         cause = "a position error must be a positive number"
-        table.refuse(~((a > 0) & (b > 0) & np.isfinite(a + b)), cause)
+        table.refuse(~((a > 0) & (b > 0) & (a < FIELD) & (b < FIELD)), cause)
         if self.errors == "mean":
             a = b = np.where(a == b, a, np.sqrt(a * b))
-        return a, b, table.get("angle", 0.0) if self.errors == "catalogue" else zero
+        if self.errors == "ellipse" and not table.named:
+            notes.append(Place(table.path).note("the position errors are its columns a and b"))
+        return (
+            a,
+            b,
+            np.where(own, 0.0, table.get("angle", 0.0)) if self.errors == "ellipse" else zero,
+        )
 
     def _magnitudes(self, table: Table) -> list[tuple[float, float] | None]:
         if "flux" in table and "flux_error" in table and "mag_error" not in table:

@@ -5,6 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple, cast, get_args
 
 import numpy as np
@@ -20,6 +21,9 @@ from hpc_lens.formats.families import family_of_name
 from hpc_lens.formats.sky import Reference
 from hpc_lens.formats.text import Place, listing, quote, suggest
 from hpc_lens.profiles.profile import ARCSEC, Parameter
+
+SAME_REDSHIFT = 1e-3
+"""Spectra of one source's images may differ by this much. The family takes their median."""
 
 
 class Redshift(NamedTuple):
@@ -78,7 +82,7 @@ class Draft:
         if error is not None:
             if not 0 < error < math.inf:
                 raise InputError(f"the position error must be positive, not {error:g}")
-            self.images, self.extra_error = replace(self.images, errors=error), 0.0
+            self.images, self.extra_error = replace(self.images, error=error), 0.0
         if source is not None:
             mode = source_mode(source)
             if mode not in get_args(SourceMode):
@@ -156,12 +160,12 @@ class Draft:
 
 def _redshift(rows: list[Sighting]) -> float:
     for row in rows:
-        if row.z != rows[0].z:
+        if not abs(row.z - rows[0].z) <= SAME_REDSHIFT:
             raise row.place.error(
                 f"family {quote(row.family)} has two redshifts: {rows[0].z:g} for image "
                 f"{rows[0].image.id} and {row.z:g} for image {row.image.id}"
             )
-    return rows[0].z
+    return median(row.z for row in rows)
 
 
 def _leader(name: str, redshifts: dict[str, Value | str]) -> Value | str:

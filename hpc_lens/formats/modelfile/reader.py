@@ -60,11 +60,11 @@ def _read_images(draft: Draft, document: Document, file: ModelFile) -> None:
     table = file.images
     if table.file is not None:
         draft.images = replace(draft.images, path=document.place("images", "file").file(table.file))
-    for name, setting in ("error", "errors"), ("mag_error", "mag_error"):
+    for name in "error", "mag_error":
         if (value := getattr(table, name)) is not None:
             if value <= 0:
                 raise document.place("images", name).error(f"{name} must be positive")
-            draft.images = replace(draft.images, **{setting: value})
+            draft.images = replace(draft.images, **{name: value})
     for name in "extra_error", "source", "lost_penalty":
         if (value := getattr(table, name)) is not None:
             setattr(draft, name, value)

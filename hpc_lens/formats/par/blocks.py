@@ -13,13 +13,16 @@ from hpc_lens.formats.text import Place, closest, number, quote, suggest
 KINDS = {
     "runmode": "runmode", "image": "images?", "grid": "grille|grid", "potential": "potenti[ae]l",
     "limit": "limit[se]?", "potfile": "potfile", "cosmology": "cosmolog(y|ie)",
-    "cosmolimit": "cosmolimits?", "field": "champ|field", "source": "source", "cline": "cline",
+    "cosmolimit": "cosmolimits?", "field": "champ|field|frame", "source": "source", "cline": "cline",
     "large": "grande|large", "observation": "observ[a-z]*", "cleanlens": "cleanlens",
     "shapemodel": "shapemodel", "shapelimit": "shapelimit", "vfield": "vfield",
     "vfieldlimit": "vfieldlimit", "dynfile": "dynfile", "multiscale": "multi[a-z]*",
     "xray": "x-?ray", "sze": "sze?", "kinematics": "kinematics?",
 }  # fmt: skip
 """Each kind of block, and how its first word may be spelt."""
+
+LABELLED = ("potential", "limit", "potfile")
+"""The kinds whose first line may go on with a name and a description."""
 
 _HEADER = re.compile("|".join(rf"(?P<{k}>(?:{v})(?:[-_\d].*)?$)" for k, v in KINDS.items()))
 
@@ -81,10 +84,13 @@ class Block:
         return default if entry is None else entry.number()
 
     def allow(self, keywords: Collection[str]) -> None:
-        """Refuse any other keyword. LENSTOOL would pass over it in silence."""
+        """Refuse any other keyword, unless it is one of these switched off by a leading NO.
+
+        LENSTOOL would pass over a misspelt one in silence.
+        """
         for keyword, _, place in self.entries:
-            if keyword not in keywords:
-                cause = f"unknown or unsupported keyword {quote(keyword)} in a {self.kind} block"
+            if keyword not in keywords and keyword.removeprefix("no") not in keywords:
+                cause = f"unknown or unsupported keyword {quote(keyword)} in this {self.kind} block"
                 raise place.error(cause + suggest(keyword, keywords))
 
 
@@ -108,17 +114,15 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
             if entry.keyword == "end":
                 yield block
                 block, disabled = None, False
-            elif entry.keyword == "fini" or (
-                kind and (not entry.words or kind in ("potential", "limit", "potfile"))
-            ):
+            elif entry.keyword == "fini" or (kind and (not entry.words or kind in LABELLED)):
                 raise block.place.error(f"this block has no `end` before line {index}")
             else:
                 block.entries.append(entry)
         elif entry.keyword in ("fini", "finish"):
             break
-        elif kind and not (stray and disabled and len(entry.words) > 1):
+        elif kind in LABELLED or (kind and len(entry.words) < 2):
             notes += _passed_over(stray)
-            block, stray = Block(kind, "".join(entry.words[:1]), entry.place), []
+            block, stray = Block(str(kind), "".join(entry.words[:1]), entry.place), []
         elif entry.keyword != "end":
             stray.append(entry)
         elif stray:
@@ -135,6 +139,4 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
 
 
 def _passed_over(stray: list[Entry]) -> list[str]:
-    return [
-        e.place.note(f"skipped {quote(e.keyword)}, which is outside any block") for e in stray[:3]
-    ]
+    return [e.place.note(f"skipped {len(stray)} line(s) outside any block") for e in stray[:1]]

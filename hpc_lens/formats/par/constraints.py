@@ -10,7 +10,8 @@ from hpc_lens.formats.par.blocks import Block, Entry
 from hpc_lens.formats.text import as_float
 
 KEYWORDS = (
-    "multfile", "mult_wcs", "forme", "sigpos", "sigposarcsec", "z_m_limit", "critic", "dmag",
+    "multfile", "mult_wcs", "forme", "sigpos", "sigposarcsec", "sigpos_arcsec", "z_m_limit",
+    "critic", "dmag", "wcs",
     # Settings of LENSTOOL's own solvers, or of constraints that are refused when switched on.
     "newton", "sigamp", "sigell", "z_arclet", "z_a_limit", "z_opt", "n_montecarlo", "optmc",
     "iterations", "tosses_sq", "squares_par", "nfilt", "npixseeing", "seeing",
@@ -22,9 +23,6 @@ UNSUPPORTED = {
     "sourcefit": "a fit of the sources' shapes",
     "adjust": "a fit of an image's pixels",
 }
-
-DEFAULT_ERROR = 0.2
-"""Arcsec, as in LENSTOOL."""
 
 NO_ERROR = 1e-3
 """Arcsec. A free `sigposArcsec` is the extra error, on top of this negligible one."""
@@ -65,10 +63,10 @@ def read_constraints(draft: Draft, block: Block) -> None:
             _read_redshift(draft, entry)
 
 
-def _position_error(draft: Draft, block: Block) -> float:
-    entry = block.get("sigpos", "sigposarcsec")
+def _position_error(draft: Draft, block: Block) -> float | None:
+    entry = block.get("sigpos", "sigposarcsec", "sigpos_arcsec")
     if entry is None:
-        return DEFAULT_ERROR
+        return None
     draft.places[("extra_error",)] = entry.place
     if len(entry.words) >= 3 and (prior := entry.prior()):
         draft.extra_error = prior

@@ -1,0 +1,196 @@
+"""What a model holds and what a run of it will cost, in words."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from math import isfinite
+from os import PathLike
+from textwrap import fill
+from typing import TYPE_CHECKING
+
+from hpc_lens.cluster.model import ClusterModel, Population
+from hpc_lens.cluster.priors import Prior, Value
+from hpc_lens.cluster.validation import validate
+from hpc_lens.formats import load_model
+from hpc_lens.formats.text import listing
+from hpc_lens.profiles import profiles
+
+if TYPE_CHECKING:
+    from hpc_lens.shear.model import ShearModel
+
+# Rough rates for one core of a current processor, from benchmarks/.
+SECONDS_PER_GRADIENT = 6e-5
+SECONDS_PER_PAIR = {"round": 6e-9, "elliptical": 4e-8}
+"""What each pair of a mass and an image adds to that."""
+GRADIENTS_PER_SAMPLE = 30, 600
+"""Per effective sample: for a nearly Gaussian posterior, and for a real cluster's."""
+SAMPLES = 1000
+
+FIXED_LISTED = 20
+
+
+def check(model: "ClusterModel | ShearModel | str | PathLike[str]") -> str:
+    """Validate a model, and describe it. A mistake raises InputError."""
+    if isinstance(model, str | PathLike):
+        model = load_model(model)
+    elif isinstance(model, ClusterModel):
+        validate(model)
+    if isinstance(model, ClusterModel):
+        return "\n".join(describe(model))
+    from hpc_lens.products import shear_tables
+
+    return "\n".join(shear_tables.describe(model))
+
+
+def describe(model: ClusterModel) -> Iterator[str]:
+    members = sum(len(population.galaxies) for population in model.populations)
+    images = sum(len(family.images) for family in model.families)
+    yield (
+        f"Cluster at RA {model.reference[0]:.7g}, Dec {model.reference[1]:.7g}, z = {model.z_main:g}: "
+        f"{_count(len(model.halos) + members, 'potential')} ({_count(len(model.halos), 'halo')}, "
+        f"{_count(members, 'member')}), {_count(images, 'image')}, "
+        f"{_count(free_parameters(model), 'free parameter')}."
+    )
+    planes = sorted({part.z for part in model.halos + model.populations})
+    if len(planes) > 1:
+        yield f"{len(planes)} lens planes, at z = {listing(f'{z:g}' for z in planes)}."
+    cosmology = {f.name: getattr(model.cosmology, f.name) for f in fields(model.cosmology)}
+    yield "\nCosmology" + ", flat" * (model.cosmology.omega_x is None)
+    yield from _parameters("cosmology", {k: v for k, v in cosmology.items() if v is not None})
+    fixed = [halo for halo in model.halos if not _free(halo.parameters)]
+    unlisted = {halo.id for halo in fixed} if len(fixed) > FIXED_LISTED else set()
+    for halo in model.halos:
+        if halo.id not in unlisted:
+            yield f"\nHalo {halo.id}: {halo.profile} at z = {halo.z:g}"
+            units = {p.name: p.unit for p in profiles()[halo.profile].parameters}
+            yield from _parameters(halo.id, halo.parameters, units)
+    if unlisted:
+        kinds = Counter(halo.profile for halo in fixed)
+        yield "\nFixed halos: " + ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+    for population in model.populations:
+        yield from _population(population)
+    yield from _images(model)
+    if model.notes:
+        yield "\nNotes"
+        yield from map(_wrapped, model.notes)
+    yield f"\nCost\n{_wrapped(_cost(model))}"
+
+
+def free_parameters(model: ClusterModel) -> int:
+    values = [*vars(model.cosmology).values(), model.extra_error, *(f.z for f in model.families)]
+    count = sum(isinstance(value, Prior) for value in values)
+    count += sum(len(_free(part.parameters)) for part in model.halos + model.populations)
+    for population in model.populations:
+        scatters = population.parameters.get("scatter", 0) != 0
+        count += sum(bool(g.kinematics or (g.free and scatters)) for g in population.galaxies)
+    return count
+
+
+def gradient_seconds(model: ClusterModel) -> float:
+    """About how long the native engine takes over one posterior and its gradient."""
+    images = sum(len(family.images) for family in model.families)
+    shapes = [
+        "elliptical" if halo.parameters.get("ellipticity") else "round" for halo in model.halos
+    ]
+    for population in model.populations:
+        shapes += ["elliptical" if g.ellipticity else "round" for g in population.galaxies]
+    return SECONDS_PER_GRADIENT + images * sum(SECONDS_PER_PAIR[shape] for shape in shapes)
+
+
+def _cost(model: ClusterModel) -> str:
+    if not (model.families or model.critical_points):
+        return "There are no images to fit. `hpc-lens evaluate --images FILE` scores some."
+    if not free_parameters(model):
+        return "Nothing is free, so there is nothing to sample. `hpc-lens evaluate` scores it."
+    seconds = gradient_seconds(model)
+    low, high = (_duration(seconds * count * SAMPLES) for count in GRADIENTS_PER_SAMPLE)
+    return (
+        f"An estimated {1000 * seconds:.2g} ms per gradient. {SAMPLES} effective samples take from "
+        f"{low} to {high} on one core, the longer the further the posterior is from Gaussian. "
+        "The lenstool engine adds about three calls of LENSTOOL per sample."
+    )
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = (3600, "h") if seconds > 7200 else (60, "min") if seconds > 120 else (1, "s")
+    return f"{float(f'{seconds / scale:.2g}'):g} {unit}"
+
+
+def _population(population: Population) -> Iterator[str]:
+    galaxies = population.galaxies
+    measured = sum(galaxy.kinematics is not None for galaxy in galaxies)
+    free = sum(galaxy.free and not galaxy.kinematics for galaxy in galaxies)
+    yield (
+        f"\nPopulation {population.id}: {_count(len(galaxies), 'galaxy')} at z = {population.z:g}; "
+        f"{measured} measured, {free} more free to scatter, "
+        f"{len(galaxies) - measured - free} on the relations"
+    )
+    scatter = "km/s" if population.scatter_unit == "km/s" else "of sigma"
+    aperture = f'within {population.aperture:g}"' if population.aperture else "(fiducial)"
+    units = {"sigma_ref": f"km/s {aperture}", "scatter": scatter}
+    units |= dict.fromkeys(("r_core_ref", "r_cut_ref"), "arcsec")
+    values = {"mag_ref": population.mag_ref, **population.parameters}
+    yield from _parameters(population.id, values, units)
+
+
+def _images(model: ClusterModel) -> Iterator[str]:
+    images = [image for family in model.families for image in family.images]
+    if images:
+        yield f"\n{_count(len(images), 'image')} in {_count(len(model.families), 'family')}"
+        errors = [error for image in images for error in (image.error_a, image.error_b)]
+        spread = " to ".join(f'{error:g}"' for error in sorted({min(errors), max(errors)}))
+        lost = "is impossible" if model.lost_penalty is None else f"costs {model.lost_penalty:g}"
+        yield _wrapped(f"sources: {model.source}; position error {spread}; losing an image {lost}")
+        sizes = (f"{family.id} ({len(family.images)})" for family in model.families)
+        yield _wrapped(f"families: {listing(sizes, 200)}")
+    if single := [family.id for family in model.families if len(family.images) == 1]:
+        yield _wrapped(f"families with one image, which constrain nothing: {listing(single, 200)}")
+    for count, what in (
+        (sum(image.mag is not None for image in images), "flux"),
+        (sum(image.delay is not None for image in images), "time delay"),
+        (len(model.critical_points), "critical point"),
+    ):
+        if count:
+            yield f"  {_count(count, what)}"
+    if model.extra_error:
+        yield from _parameters("images", {"extra_error": model.extra_error})
+    yield from _parameters("z", {f.id: f.z for f in model.families if isinstance(f.z, Prior)})
+    for family in model.families:
+        if isinstance(family.z, str):
+            yield f"  {'z.' + family.id:24} the same as z.{family.z}"
+
+
+def _parameters(
+    owner: str, values: Mapping[str, Value], units: Mapping[str, str] | None = None
+) -> Iterator[str]:
+    """A line for each prior, and one for all the fixed values."""
+    fixed = []
+    for name, value in values.items():
+        unit = (units or {}).get(name, "")
+        if isinstance(value, Prior):
+            yield f"  {owner + '.' + name:24} {_prior(value)} {unit}".rstrip()
+        else:
+            fixed.append(f"{name} = {value:.6g} {unit}".rstrip())
+    if fixed:
+        yield _wrapped("fixed: " + ", ".join(fixed))
+
+
+def _prior(prior: Prior) -> str:
+    bounds = f"from {prior.low:.6g} to {prior.high:.6g}"
+    if prior.kind != "gaussian":
+        return f"{prior.kind} {bounds}"
+    cut = f", {bounds}" if isfinite(prior.low) or isfinite(prior.high) else ""
+    return f"gaussian {prior.mean:.6g} +- {prior.sd:.6g}{cut}"
+
+
+def _free(values: Mapping[str, Value]) -> list[str]:
+    return [name for name, value in values.items() if isinstance(value, Prior)]
+
+
+def _count(count: int, noun: str) -> str:
+    plural = {"family": "families", "galaxy": "galaxies", "flux": "fluxes"}.get(noun, noun + "s")
+    return f"{count} {noun if count == 1 else plural}"
+
+
+def _wrapped(text: str) -> str:
+    return fill(text, 100, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
