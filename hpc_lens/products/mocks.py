@@ -254,12 +254,12 @@ def _sources(
     return sorted(observing.with_total(candidates, number, recipe.images, kept), key=lambda s: s.z)
 
 
-def write_mock(mock: Mock, folder: AnyPath, force: bool = False) -> Path:
-    """Write model.toml, its catalogues and truth.json. Return the first."""
-    from hpc_lens.formats import write_model
+def write_mock(mock: Mock, folder: AnyPath, force: bool = False) -> list[Path]:
+    """Write model.toml, its catalogues and truth.json, and return their paths in that order."""
+    from hpc_lens.formats.modelfile.writer import write_model
 
-    model, truth = Path(folder, "model.toml"), Path(folder, "truth.json")
-    check_free(model, truth, force=force)
-    write_model(mock.model, model, force=force)
+    truth = Path(folder, "truth.json")
+    check_free(truth, force=force)
+    paths = write_model(mock.model, Path(folder, "model.toml"), force)
     write_text(truth, json.dumps(mock.truth, indent=1) + "\n", force)
-    return model
+    return [*sorted(paths, key=lambda path: path.suffix != ".toml"), truth]

@@ -94,7 +94,7 @@ def catalogue(
     family: str, source: Source, error: float, noise: float, rng: np.random.Generator
 ) -> tuple[Image, ...]:
     """A source's images with a quoted `error`, and moved by Gaussian `noise`, both in arcsec."""
-    x, y = [source.images.x, source.images.y] + rng.normal(0, noise, (2, len(source.images.x)))
+    x, y = rng.normal([source.images.x, source.images.y], noise)
     letters = family[-1:].isdigit() and len(x) <= len(ascii_lowercase)
     suffixes = ascii_lowercase if letters else [f".{n + 1}" for n in range(len(x))]
     return tuple(

@@ -1,26 +1,57 @@
 """The native lens, with what a search of the whole image plane needs to know about it."""
 
 from collections.abc import Callable
+from copy import copy
+from itertools import compress
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
-from hpc_lens.engines.native import rays
+from hpc_lens.arrays import Bools, Floats
+from hpc_lens.engines.native import loops, rays
 from hpc_lens.engines.native.distances import angular_distance
-from hpc_lens.engines.native.lens import Lens
+from hpc_lens.engines.native.lens import DAYS, Lens
 from hpc_lens.engines.protocol import Scene, Setup
 from hpc_lens.profiles import profiles
-from hpc_lens.profiles.profile import ARCSEC, GRAVITY, LIGHT_SPEED
+from hpc_lens.profiles.profile import ARCSEC, CONSTANTS, GRAVITY, LIGHT_SPEED
 
 Pencil = Callable[[Floats], Floats]
 """From (2, points) to (2, 6, points): `Optics.rays` at a near and at a far redshift."""
 
 
+class Distortion:
+    """What the lens does to a small source, from the parts of the Jacobian d beta / d theta."""
+
+    def __init__(self, jacobian: Floats) -> None:
+        self.xx, self.xy, self.yx, self.yy = jacobian
+
+    def convergence(self) -> Floats:
+        return 1 - (self.xx + self.yy) / 2
+
+    def shear1(self) -> Floats:
+        return (self.yy - self.xx) / 2
+
+    def shear2(self) -> Floats:
+        return -(self.xy + self.yx) / 2
+
+    def shear(self) -> Floats:
+        return np.sqrt(self.shear1() ** 2 + self.shear2() ** 2)
+
+    def determinant(self) -> Floats:
+        return self.xx * self.yy - self.xy * self.yx
+
+    def magnification(self) -> Floats:
+        """Its absolute value, which stays finite on a critical curve."""
+        return 1 / np.maximum(np.abs(self.determinant()), 1e-30)
+
+
 class Optics(Lens):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._centred = [profiles()[c.profile].names[:2] == ["x", "y"] for c in setup.components]
-        self._redshifts = np.array([component.z for component in setup.components])
+        self.centred = [profiles()[c.profile].names[:2] == ["x", "y"] for c in setup.components]
+        dpie = np.array([component.profile == "dpie" for component in setup.components])
+        self.anchored = dpie & ~setup.varying.table[:, :3].any(axis=1)
+        """Which components are dPIEs of one position and ellipticity in every scene."""
+        self.redshifts = np.array([component.z for component in setup.components])
 
     def load(self, scene: Scene) -> None:
         super().load(scene)
@@ -29,7 +60,7 @@ class Optics(Lens):
     @property
     def centres(self) -> Floats:
         """Rows x, y and z of every component that has a centre."""
-        return np.array([*self.table[:, :2].T, self._redshifts])[:, self._centred]
+        return np.array([*self.table[:, :2].T, self.redshifts])[:, self.centred]
 
     def rays(self, x: Floats, y: Floats, z: float | Floats | None) -> Floats:
         """Rows: the source's x and y, then the Jacobian's xx, xy, yx and yy."""
@@ -49,6 +80,35 @@ class Optics(Lens):
             return self.shoot(points[0], points[1], k.min())[rows].reshape(2, 6, -1)
 
         return ends, (k_plane - k) / (k_plane - k.min())
+
+    def part(self, chosen: Bools) -> "Optics":
+        """A lens with the same planes and some of the components. Load a scene before use."""
+        part, kept = copy(self), chosen[self.order]
+        batches = self.planes.batches.copy()
+        counts = np.add.reduceat(kept.astype(np.int64), batches[:, rays.START])
+        batches[:, rays.START], batches[:, rays.COUNT] = np.cumsum(counts) - counts, counts
+        batches[:, rays.FIELD_LOOP] = [loops.address(loops.field_of_few, f) for f in self._forms]
+        part._forms = list(compress(self._forms, counts))
+        part.order, part.groups = self.order[kept], self.groups[kept]
+        part.planes = rays.Planes(
+            batches[counts > 0],
+            self.planes.table[kept],
+            np.zeros(CONSTANTS * counts.sum()),
+            self.planes.f.copy(),
+            self.planes.k.copy(),
+        )
+        return part
+
+    def detour(self, bundle: Floats, source: Floats) -> Floats:
+        """Days that traced rays would gain if their last leg led to one source's x and y.
+
+        With `travel_time` this makes the source's arrival-time surface.
+        """
+        ahead = self.planes.k - bundle[rays.SOURCE_K, 0]
+        plane = np.count_nonzero(ahead > 0) - 1
+        last = bundle[rays.THETA + rays.BLOCK * plane :][:2]
+        longer = (last - source[:, None]) ** 2 - (last - bundle[:2]) ** 2
+        return DAYS * longer.sum(axis=0) / (2 * ahead[plane])
 
     def kpc_per_arcsec(self, z: float) -> float:
         return 1000 * angular_distance(self.cosmology, z) / ARCSEC

@@ -1,0 +1,48 @@
+"""`hpc-lens example`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hpc_lens.cli import options
+from hpc_lens.errors import InputError
+
+
+def example(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Which mock.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write it.")],
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another mock.")] = 0,
+    noise: Annotated[
+        bool,
+        typer.Option("--noise", help="Scatter a cluster's data by their errors, unlike the paper."),
+    ] = False,
+    force: options.Force = False,
+) -> None:
+    """Write a mock: DIR/model.toml, its catalogues, and DIR/truth.json.
+
+    \b
+    tiny             12 members and 18 images, to try things on
+    cluster-1        138 members, all free to scatter, and 58 images
+    cluster-2        258 members and 69 images
+    cluster-3        cluster-2 with 910 dark subhalos that the model lacks
+    nfw-mismatch     images from an NFW halo, fitted with a dPIE
+    shear            a small weak-lensing map
+    shear-paper      the shear field of Heavens et al. (2016)
+    shear-catalogue  galaxy shapes, to be binned
+    """
+    from dataclasses import replace
+
+    from hpc_lens.products import mocks
+
+    if name in mocks.RECIPES:
+        mock = mocks.generate(replace(mocks.RECIPES[name], noisy=noise), seed)
+        paths = mocks.write_mock(mock, folder, force)
+    else:
+        from hpc_lens.products import shear_mock
+
+        if name not in shear_mock.EXAMPLES:
+            known = ", ".join([*mocks.RECIPES, *shear_mock.EXAMPLES])
+            raise InputError(f"there is no example {name!r}; choose from {known}")
+        paths = shear_mock.write_example(name, folder, seed, force)
+    print(*paths, sep="\n")

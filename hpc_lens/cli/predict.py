@@ -1,0 +1,100 @@
+"""`hpc-lens predict`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hpc_lens.cli import options
+from hpc_lens.errors import InputError
+
+if TYPE_CHECKING:
+    from astropy.table import Table
+
+
+def predict(
+    origin: options.RunOrModel,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .ecsv, .csv or .fits table. Default: print."
+        ),
+    ] = None,
+    objects: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Objects on the sky: magnifications and sources."),
+    ] = None,
+    counter_images: Annotated[
+        bool, typer.Option("--counter-images", help="With --objects: every image of each.")
+    ] = False,
+    sources: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Source-plane points: every image of each.")
+    ] = None,
+    candidates: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Candidate images: each family's redshift.")
+    ] = None,
+    z: Annotated[
+        float | None, typer.Option("--z", help="For objects or sources that have no redshift.")
+    ] = None,
+    error: Annotated[
+        float | None,
+        typer.Option(metavar="ARCSEC", help="Of candidates. Default: the model's median."),
+    ] = None,
+    z_max: Annotated[float, typer.Option(help="The highest redshift of a candidate.")] = 15.0,
+    draws: options.Draws = 100,
+    workers: options.Workers = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Predict images, magnifications, time delays and redshifts, with posterior intervals.
+
+    With no catalogue: every image of the model's own families, observed or not.
+    """
+    from hpc_lens.products.objects import predict_objects
+    from hpc_lens.products.predict import predict_images
+    from hpc_lens.products.redshift import predict_redshifts
+    from hpc_lens.products.tables import check_table_path, write_table
+
+    for wrong, cause in (
+        (sum(map(bool, (objects, sources, candidates))) > 1, "give one catalogue at a time"),
+        (counter_images and not objects, "--counter-images goes with --objects"),
+        (error is not None and not candidates, "--error goes with --candidates"),
+        (z is not None and not (objects or sources), "--z goes with --objects or --sources"),
+    ):
+        if wrong:
+            raise InputError(cause)
+    if output:
+        check_table_path(output, force)
+    common: dict[str, Any] = {"draws": draws, "workers": workers, "quiet": quiet}
+    if candidates:
+        table = predict_redshifts(origin, candidates, error=error, z_max=z_max, **common)
+    elif objects and not counter_images:
+        table = predict_objects(origin, objects, z=z, **common)
+    else:
+        table = predict_images(origin, objects=objects, sources=sources, z=z, **common)
+
+    for note in table.meta.get("comments", []):
+        print(f"warning: {note}", file=sys.stderr)
+    if output:
+        write_table(table, output, force)
+    print(output or as_text(table))
+
+
+def as_text(table: "Table") -> str:
+    """The main columns, with each 68% interval beside its best fit."""
+    hidden = {"source_x", "source_y"} | (
+        {"observed", "parity"} if "type" in table.colnames else set()
+    )
+    brief = table[[n for n in table.colnames if n not in hidden and n[-4:-2] != "_p"]]
+    for name in brief.colnames:
+        if brief[name].dtype.kind == "f":
+            style = (
+                ".6f" if brief[name].unit == "deg" else ".3g" if name == "magnification" else ".2f"
+            )
+            brief[name].format = style
+            if name in ("z", "magnification", "delay") and f"{name}_p16" in table.colnames:
+                ends = zip(table[f"{name}_p16"], table[f"{name}_p84"], strict=True)
+                column = [f"{low:{style}} to {high:{style}}" for low, high in ends]
+                brief.add_column(column, brief.colnames.index(name) + 1, f"{name} 68%")
+    return "\n".join(brief.pformat())

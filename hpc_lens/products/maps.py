@@ -1,0 +1,172 @@
+"""Maps of the best fit, of posterior draws and of their percentiles."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.errors import InputError
+from hpc_lens.products.ensemble import PERCENTILES, Ensemble, Origin, ensemble, intervals
+from hpc_lens.products.grid import Grid, regular_grid
+from hpc_lens.products.tiles import Beam, Tile, View, tiles
+
+LAYERS = {
+    "convergence": ("", "Convergence"),
+    "shear": ("", "Modulus of the shear"),
+    "shear1": ("", "(psi_xx - psi_yy) / 2, x to the west and y to the north"),
+    "shear2": ("", "psi_xy, x to the west and y to the north"),
+    "deflection_x": ("arcsec", "Image minus source position, to the west"),
+    "deflection_y": ("arcsec", "Image minus source position, to the north"),
+    "potential": ("arcsec2", "Lensing potential"),
+    "density": ("solMass kpc-2", "Surface density"),
+    "magnification": ("", "Absolute magnification"),
+    "determinant": ("", "1 / magnification, negative where images are mirrored"),
+    "delay": ("d", "Arrival time"),
+}
+"""Each map's unit and meaning. `Beam` has a method of each name."""
+
+GROUPS = {"shear": ("shear", "shear1", "shear2"), "deflection": ("deflection_x", "deflection_y")}
+QUANTITIES = (
+    "convergence", "shear", "deflection", "potential", "density", "magnification", "delay",
+)  # fmt: skip
+MOST_BYTES = 8e9  # that `lens_maps` holds in memory
+
+
+class Map(NamedTuple):
+    """Arrays are float32, indexed [row, column] as in FITS."""
+
+    best: np.ndarray
+    percentiles: dict[float, np.ndarray]
+    draws: np.ndarray
+    """(draws, rows, columns), with no draws unless they were kept."""
+    unit: str
+
+
+@dataclass(frozen=True)
+class Atlas:
+    """The maps that are asked for. Each is a stack: the best fit, percentiles, then any draws."""
+
+    models: Ensemble
+    grid: Grid
+    layers: tuple[str, ...]
+    view: View
+    percentiles: tuple[float, ...]
+    kept: int
+
+    @property
+    def depth(self) -> int:
+        return 1 + len(self.percentiles) + self.kept
+
+    def pieces(self, workers: int | None, quiet: bool) -> Iterator[tuple[Tile, np.ndarray]]:
+        """Each tile, and its (layers, depth, rows, columns) values."""
+        squares = tiles(self.models, self.grid, len(self.layers))
+        work = partial(_stacks, self.grid, self.layers, self.view, self.percentiles, self.kept)
+        return zip(squares, self.models.each(work, squares, "maps", workers, quiet), strict=True)
+
+
+def _stacks(
+    grid: Grid,
+    layers: tuple[str, ...],
+    view: View,
+    percentiles: tuple[float, ...],
+    kept: int,
+    models: Ensemble,
+    tile: Tile,
+) -> np.ndarray:
+    beam = Beam(models, grid, tile, view)
+    values = np.empty((len(layers), len(models), beam.points.shape[1]), np.float32)
+    for index in range(len(models)):
+        beam.trace(index)
+        for layer, name in enumerate(layers):
+            values[layer, index] = getattr(beam, name)()
+    stacks = [np.concatenate([intervals(v, percentiles), v[1 : 1 + kept]]) for v in values]
+    return np.reshape(stacks, (len(layers), -1, *beam.shape))
+
+
+def atlas(
+    models: Ensemble,
+    quantities: Sequence[str],
+    z: float | None,
+    family: str | None,
+    grid: Grid | None,
+    percentiles: Sequence[float],
+    keep_draws: bool,
+) -> Atlas:
+    """Check a request for maps."""
+    names = [quantities] if isinstance(quantities, str) else quantities
+    layers = tuple(dict.fromkeys(layer for name in names for layer in GROUPS.get(name, (name,))))
+    for name in layers or ("",):
+        if name not in LAYERS:
+            choices = ", ".join(dict.fromkeys([*QUANTITIES, *LAYERS]))
+            raise InputError(f"there is no map {name!r}; choose from {choices}")
+    if not all(0 <= percentile <= 100 for percentile in percentiles):
+        raise InputError("percentiles must lie between 0 and 100")
+    return Atlas(
+        models,
+        grid or regular_grid(models.model),
+        layers,
+        _view(models, z, family),
+        tuple(sorted(set(percentiles))) if len(models.draws) else (),
+        len(models.draws) * keep_draws,
+    )
+
+
+def family_index(models: Ensemble, family: str) -> int:
+    ids = [known.id for known in models.model.families]
+    if family not in ids:
+        raise InputError(f"there is no family {family!r}; the model has {', '.join(ids) or 'none'}")
+    return ids.index(family)
+
+
+def _view(models: Ensemble, z: float | None, family: str | None) -> View:
+    indices = range(len(models))
+    if family is None:
+        models.check_redshift(z)
+        return View(np.array([models.optics(index).source_k(z) for index in indices]))
+    number = family_index(models, family)
+    first = models.model.families[number].images[0]
+    rows: list[Floats] = []
+    for index in indices:
+        source, optics = models.sources(index)[:, number], models.optics(index)
+        k = optics.source_k(models.scene(index).z[number])
+        ray = optics.shoot(np.array(first.x), np.array(first.y), k)
+        rows.append(np.hstack([k, source, optics.travel_time(ray) + optics.detour(ray, source)]))
+    return View(np.array(rows)[:, 0], np.array(rows)[:, 1:])
+
+
+def lens_maps(
+    origin: Origin,
+    quantities: Sequence[str] = QUANTITIES,
+    z: float | None = 2.0,
+    *,
+    family: str | None = None,
+    grid: Grid | None = None,
+    draws: int = 100,
+    percentiles: Sequence[float] = PERCENTILES,
+    keep_draws: bool = False,
+    workers: int | None = None,
+    quiet: bool = True,
+) -> dict[str, Map]:
+    """Maps for a source at redshift `z`, by name. None for `z` means D_ls / D_s = 1.
+
+    A `family` replaces `z` by its own, and makes `delay` the arrival-time surface of its source.
+    """
+    plan = atlas(ensemble(origin, draws), quantities, z, family, grid, percentiles, keep_draws)
+    shape = (len(plan.layers), plan.depth, *plan.grid.shape)
+    if (size := 4 * np.prod(shape, dtype=float)) > MOST_BYTES:
+        raise InputError(f"these maps need {size / 1e9:.0f} GB; write_maps streams them to files")
+    stacks = np.empty(shape, np.float32)
+    for (rows, columns), values in plan.pieces(workers, quiet):
+        stacks[:, :, rows, columns] = values
+    return {
+        name: Map(
+            stack[0],
+            dict(zip(plan.percentiles, stack[1:], strict=False)),
+            stack[1 + len(plan.percentiles) :],
+            LAYERS[name][0],
+        )
+        for name, stack in zip(plan.layers, stacks, strict=True)
+    }

@@ -1,0 +1,76 @@
+"""Simulated images from a user's own model."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from hpc_lens.cluster.layout import Layout
+from hpc_lens.cluster.model import Family
+from hpc_lens.cluster.priors import Value
+from hpc_lens.errors import InputError
+from hpc_lens.products import observing
+from hpc_lens.products.ensemble import Origin, ensemble
+from hpc_lens.products.mocks import Mock
+from hpc_lens.products.targets import Catalogue, as_targets, position_error
+
+USUAL_COUNT, MOST_SOURCES = 20, 2000
+
+
+def simulate(
+    origin: Origin,
+    *,
+    sources: Catalogue | None = None,
+    count: int | None = None,
+    redshifts: tuple[float, float] | None = None,
+    error: float | None = None,
+    noise: bool = True,
+    seed: int = 0,
+) -> Mock:
+    """The same model, with the images that its start values, or a run's best fit, would make.
+
+    They are the images of a catalogue of `sources`, of `count` random ones between two `redshifts`,
+    or else of the model's own. `error` is in arcsec: by default, the median of the model's.
+    """
+    models, rng = ensemble(origin, draws=0), np.random.default_rng(seed)
+    model, optics = models.model, models.optics()
+    error = position_error(model, error)
+    random = count is not None or redshifts is not None
+    z_of: dict[str, Value | str] = {}
+    if sources is not None:
+        if random:
+            raise InputError("give a catalogue of sources or ask for random ones, not both")
+        ids, x, y, z = as_targets(sources, model.reference)
+        if len(set(ids)) < len(ids) or len(ids) > MOST_SOURCES:
+            raise InputError(f"the sources need distinct ids, and may be {MOST_SOURCES} at most")
+        seen = observing.observe(optics, x, y, z)
+    elif model.families and not random:
+        z_of = {family.id: family.z for family in model.families}
+        x, y = models.sources(0)
+        ids, seen = list(z_of), observing.observe(optics, x, y, models.scene(0).z)
+    else:
+        count = USUAL_COUNT if count is None else count
+        low, high = redshifts or (model.z_main + 0.5, model.z_main + 5.5)
+        models.check_redshift(low)
+        models.check_redshift(high)
+        if not (1 <= count <= MOST_SOURCES and low <= high):
+            raise InputError(f"ask for 1 to {MOST_SOURCES} sources, with the lower redshift first")
+        seen = list(islice(observing.random_sources(optics, (low, high), rng), count))
+        ids = [str(number + 1) for number in range(count)]
+
+    kept = {name: one for name, one in zip(ids, seen, strict=True) if len(one.images.x) > 1}
+    if not kept:
+        raise InputError("none of these sources has two images that could be seen")
+    z_of = {name: z for name, z in z_of.items() if not isinstance(z, str) or z in kept}
+    families = tuple(
+        Family(
+            name, z_of.get(name, one.z), observing.catalogue(name, one, error, error * noise, rng)
+        )
+        for name, one in kept.items()
+    )
+    notes = tuple(
+        f"source {name} is left out: it shows one image" for name in ids if name not in kept
+    )
+    simulated = replace(model, families=families, critical_points=(), notes=notes)
+    truth = dict(zip(models.layout.names, models.best.tolist(), strict=True))
+    return Mock(simulated, {name: truth[name] for name in Layout(simulated).names})
