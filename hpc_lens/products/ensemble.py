@@ -11,7 +11,8 @@ import numpy as np
 from hpc_lens.arrays import Floats
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.model import ClusterModel
-from hpc_lens.engines.native import NativeEngine, images
+from hpc_lens.engines.native import NativeEngine
+from hpc_lens.engines.native.sources import Observed, locate_sources
 from hpc_lens.engines.protocol import Scene
 from hpc_lens.errors import InputError
 from hpc_lens.products.optics import Optics
@@ -67,7 +68,7 @@ class Ensemble:
         return self._optics
 
     @cached_property
-    def _seen(self) -> images.Observed:
+    def _seen(self) -> Observed:
         return NativeEngine(self.layout.setup).seen
 
     def sources(self, index: int) -> Floats:
@@ -77,7 +78,7 @@ class Ensemble:
         """
         optics, scene = self.optics(index), self.scene(index)
         k = optics.source_k(scene.z)
-        found = images.locate_sources(optics.planes, self._seen, k, scene.extra_error[0])
+        found = locate_sources(optics.planes, self._seen, k, scene.extra_error[0])
         if index == 0 or self.model.source != "marginalised":
             return found.position
         root = np.linalg.cholesky(found.spread.T.reshape(-1, 2, 2))

@@ -8,7 +8,7 @@ from astropy.table import Table
 from scipy.special import chdtrc, softmax
 
 from hpc_lens.arrays import Floats
-from hpc_lens.engines.native import images
+from hpc_lens.engines.native.sources import MARGINALISED, Observed, linear_residuals, locate_sources
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue
 from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES, Ensemble, Origin, ensemble
@@ -91,15 +91,15 @@ def _scan(families: list[Floats], z: Floats, error: float, models: Ensemble, ind
     for number, points in enumerate(families):
         # To the engine, each redshift is one more family with the same images.
         trial = np.arange(len(z)).repeat(len(points))
-        seen = images.Observed(
+        seen = Observed(
             np.tile(points.T, len(z)).copy(),
             np.outer([1.0, 0.0, 0.0, 1.0], np.full(len(trial), error**2)),
             len(points) * np.arange(len(z) + 1),
             trial,
-            images.MARGINALISED,
+            MARGINALISED,
         )
-        sources = images.locate_sources(optics.planes, seen, k, extra)
-        residuals = images.linear_residuals(seen, sources, SOFTENING).reshape(len(z), -1)
+        sources = locate_sources(optics.planes, seen, k, extra)
+        residuals = linear_residuals(seen, sources, SOFTENING).reshape(len(z), -1)
         chi2 = (residuals**2).sum(axis=1)
         volume = np.linalg.slogdet(sources.spread.T.reshape(-1, 2, 2))[1]
         out[:, number] = (volume - chi2) / 2, chi2
