@@ -3,10 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import fields
 from typing import get_args
 
-from hpc_lens.cluster.model import ClusterModel, Family, Galaxy, Halo, Population
+from hpc_lens.cluster.model import ClusterModel, Cosmology, Family, Galaxy, Halo, Population
 from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.engines.protocol import Image, SourceMode
 from hpc_lens.errors import InputError
@@ -25,7 +24,7 @@ CUT_SLOPES = (("beta_cut",), ("slope",), ("gamma",))
 """A population has one choice from each."""
 
 RANGES = {
-    "H0": (1.0, 1000.0), "omega_m": (0.0, 10.0), "omega_x": (-10.0, 10.0), "w": (-100.0, 100.0),
+    "H0": (5.0, 1000.0), "omega_m": (0.0, 10.0), "omega_x": (-10.0, 10.0), "w": (-100.0, 100.0),
     "wa": (-100.0, 100.0), "sigma_ref": (1e-3, 1e5), "r_core_ref": (0.0, 1e9),
     "r_cut_ref": (0.0, 1e9), "scatter": (0.0, 1e5), "alpha": (-10.0, 10.0), "vdslope": (0.1, 1e9),
     "slope": (0.1, 1e9), "beta_core": (-10.0, 10.0), "beta_cut": (-10.0, 10.0),
@@ -79,9 +78,7 @@ def validate(model: ClusterModel) -> None:
     _check_ids("galaxy", (galaxy.id for galaxy in galaxies))
     _check_ids("family", (family.id for family in model.families))
     _check_ids("image", (image.id for image in images))
-    for field in fields(model.cosmology):
-        if (value := getattr(model.cosmology, field.name)) is not None:
-            _check_value(value, *RANGES[field.name], "cosmology", field.name)
+    check_cosmology(model.cosmology)
     for halo in model.halos:
         _check_halo(halo, model.reference)
     for population in model.populations:
@@ -112,6 +109,12 @@ def validate(model: ClusterModel) -> None:
         model.extent[0] < model.extent[1] and model.extent[2] < model.extent[3]
     ):
         raise ModelError("the field must have x_min < x_max and y_min < y_max", "extent")
+
+
+def check_cosmology(cosmology: Cosmology) -> None:
+    for name, value in vars(cosmology).items():
+        if value is not None:
+            _check_value(value, *RANGES[name], "cosmology", name)
 
 
 def _check_ids(kind: str, ids: Iterable[str]) -> None:
@@ -223,7 +226,7 @@ def _check_population(population: Population) -> None:
             growth = 10 ** min(0.4 * (population.mag_ref - galaxy.mag) * slope, 30)
             _check_core(core * growth, cut, f"galaxy {galaxy.id!r}", "galaxy", galaxy.id)
     if population.aperture is not None:
-        _check_value(population.aperture, 0.01, FIELD, *subject, "aperture")
+        _check_value(population.aperture, 0.01, 100.0, *subject, "aperture")
     elif any(galaxy.kinematics for galaxy in population.galaxies):
         raise ModelError("a population with kinematics needs an aperture", *subject)
 
@@ -257,7 +260,7 @@ def _check_galaxy(galaxy: Galaxy, population: Population) -> None:
         for name, value, low, high, unit in (
             ("velocity dispersion", measured.sigma, 1.0, 3000.0, "km/s"),
             ("dispersion's error", measured.error, 1e-6, 3000.0, "km/s"),
-            ("aperture's radius", measured.aperture, 0.01, FIELD, "arcsec"),
+            ("aperture's radius", measured.aperture, 0.01, 100.0, "arcsec"),
         ):
             if not low <= value < high:
                 cause = f"the {name} of galaxy {galaxy.id!r} is {value:g}"
@@ -274,7 +277,7 @@ def _check_units(
             raise ModelError(cause, kind, part.id)
     if len(parts) > 1:
         size = max(math.hypot(part.x - parts[0].x, part.y - parts[0].y) for part in parts)
-        if size < 0.1 or all(_is_reference(part.x, part.y, reference, 0.5) for part in parts):
+        if size < 0.25 or all(_is_reference(part.x, part.y, reference, 0.5) for part in parts):
             raise ModelError(
                 f'every {kind} is within {size:.2g}" of this one: degrees seem to be given as '
                 "arcsec. Name the columns ra and dec, or start the catalogue with `#REFERENCE 0`",

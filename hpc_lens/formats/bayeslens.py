@@ -7,10 +7,11 @@ from pathlib import Path
 from hpc_lens.cluster.model import Cosmology, Galaxy, Halo, Population
 from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.cluster.validation import MAX_COMPONENTS
-from hpc_lens.formats.catalogues import ID, POSITION, SIGMA, ImageCatalogue, galaxies_of
+from hpc_lens.formats.catalogues import ID, POSITION, ImageCatalogue, galaxies_of
 from hpc_lens.formats.columns import Column, Table
-from hpc_lens.formats.delimited import BLANK, MAX_LINE, parse_lines
+from hpc_lens.formats.delimited import parse_lines
 from hpc_lens.formats.draft import Draft, free_brightest, mean_aperture, settled
+from hpc_lens.formats.layout import BLANK
 from hpc_lens.formats.sky import read_reference, to_offsets
 from hpc_lens.formats.text import Place, number, quote, suggest
 from hpc_lens.profiles import profiles
@@ -28,6 +29,7 @@ HALO = {
     "r_core": "Rcore", "r_cut": "Rcut",
 }  # fmt: skip
 SHEAR = {"gamma": "GAMMA", "kappa": "KAPPA", "angle": "ANGLE"}
+MEASURED = Column("sigma", ("VD",)), Column("sigma_error", ("VD_err",)), Column("aperture", ("R",))
 PROFILE = Column("PF", required=False)
 
 _HEADING = re.compile(r"\W*#\W*(HALOS|SHEAR|VD_GALAXIES|GALAXIES|END)\W*$", re.IGNORECASE)
@@ -107,8 +109,6 @@ def _split(path: Path, text: str) -> tuple[dict[str, Section], dict[str, Section
     table: list[str] | None = None
     for index, line in enumerate(text.split("\n"), 1):
         place = Place(path, index)
-        if len(line) >= MAX_LINE:
-            raise place.error(f"the line is longer than the limit of {MAX_LINE:,} characters")
         if heading := "#" in line and len(line) < 500 and _HEADING.match(line):
             name = heading[1].upper()
             if name == "END":
@@ -120,6 +120,8 @@ def _split(path: Path, text: str) -> tuple[dict[str, Section], dict[str, Section
             table.append(line)
         elif setting := _SETTING.match(line.partition("#")[0]):
             key, rest = setting[1].upper(), setting[2].strip()
+            if key not in KEYS and not settings and not suggest(key, KEYS):
+                continue  # A title.
             if key not in KEYS:
                 raise place.error(f"unknown key {quote(setting[1])}{suggest(key, KEYS)}")
             if key in settings:
@@ -144,15 +146,19 @@ def _table(section: Section | None, columns: list[Column]) -> Table | None:
         return None
     # Only their letter case tells the core radius from the cut radius.
     lines = [re.sub(r"\bRC_", "Rcut_", re.sub(r"\bRc_", "Rcore_", line)) for line in lines]
+    for index, line in enumerate(lines):
+        if re.search(r"(?i)\bVD_t\b", line) and not ("Rcore_" in line and "Rcut_" in line):
+            cause = "the core radius is Rc_t, Rc_m, Rc_s and the cut radius RC_t, RC_m, RC_s"
+            raise Place(place.path, (place.line or 1) + index).error(f"{cause}, in just that case")
     return parse_lines(iter([lines]), place, [*columns, PROFILE], (), MAX_COMPONENTS)
 
 
 def _read_halos(
     draft: Draft, section: Section | None, name: str, prefixes: dict[str, str], z: float
 ) -> None:
-    kinds = {"RA_m": "ra", "DEC_m": "dec"}
     names = [f"{prefix}_{part}" for prefix in prefixes.values() for part in "tms"]
-    table = _table(section, [ID, *(Column(n, kind=kinds.get(n, "number")) for n in names)])  # type: ignore[arg-type]
+    angles = {"RA_m": Column("RA_m", kind="ra"), "DEC_m": Column("DEC_m", kind="dec")}
+    table = _table(section, [ID, *(angles.get(column, Column(column)) for column in names)])
     if table is None:
         return
     profile = profiles()[name]
@@ -161,8 +167,9 @@ def _read_halos(
         _require_dpie(table)
         assert draft.reference is not None
         values["RA_m"], values["DEC_m"] = to_offsets(table["RA_m"], table["DEC_m"], draft.reference)
+    first: dict[str, int] = {}
     for row, label in enumerate(table["id"]):
-        if label in table["id"][:row]:
+        if first.setdefault(label, row) != row:
             raise table.error(row, f"duplicate id: an earlier row is also {quote(label)}")
         parameters = {}
         for parameter in profile.parameters:
@@ -173,7 +180,7 @@ def _read_halos(
             if free and half_width <= 0:
                 raise table.error(row, f"{prefix}_s leaves an empty prior; it must be positive")
             parameters[parameter.name] = settled(_flat(centre, free * half_width), parameter)
-        label = draft.free_id(f"shear{label}" if label in draft.halos else label)
+        label = draft.unique(f"shear{label}" if label in draft.halos else label)
         draft.halos[label] = Halo(label, name, z, parameters)
         draft.places["halo", label] = table.place(row)
 
@@ -183,7 +190,8 @@ def _require_dpie(table: Table) -> None:
 
 
 def _read_galaxies(draft: Draft, section: Section | None, measured: bool) -> list[Galaxy]:
-    needed = [replace(c, required=True) for c in (*POSITION[:2], *(SIGMA if measured else ()))]
+    needed = [replace(column, required=True) for column in POSITION[:2]]
+    needed += MEASURED if measured else ()
     table = _table(section, [ID, Column("mag"), *needed])
     if table is None:
         return []

@@ -1,9 +1,9 @@
 """Catalogues of images, members, velocity dispersions and plain objects."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from os import PathLike
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from hpc_lens.cluster.model import Galaxy, Kinematics
 from hpc_lens.cluster.validation import FIELD, MAX_COMPONENTS, MAX_IMAGES
 from hpc_lens.engines.protocol import Image
 from hpc_lens.errors import InputError
-from hpc_lens.formats.families import families_of
+from hpc_lens.formats.families import name_images
 from hpc_lens.formats.sky import Reference, read_reference, to_offsets, to_sky
 from hpc_lens.formats.table import Column, Table, read_table
 from hpc_lens.formats.text import Place, closest, quote
@@ -25,8 +25,8 @@ Units = Literal["degrees", "arcsec", "either"]
 """Of the coordinates in a catalogue that has neither column names nor a #REFERENCE line."""
 
 Errors = float | Literal["ellipse", "mean", "axes"] | None
-"""The position error of images that have no `error` column. It is one for all, or it comes from
-`a` and `b`: as an ellipse, as sqrt(a b), or as a along x and b along y. None: LENSTOOL's default."""
+"""The position error of images that have no `error` column: one for all; their `a` and `b` as an
+ellipse, as sqrt(a b), or as a along x and b along y; or None, for LENSTOOL's default."""
 
 DEFAULT_ERROR = 0.2
 
@@ -48,16 +48,21 @@ REDSHIFT = optional("z", "redshift", "z_spec", "z_source", "zs")
 ANGLE = optional("angle", "theta", "angle_pos", unit="deg")
 SIGMA = (
     optional("sigma", "vd", "v_disp", "velocity_dispersion", "sigma_ap", unit="km/s"),
-    optional(
-        "sigma_error", "sigma_err", "vd_err", "e_sigma", "dsigma", "error", "err", unit="km/s"
-    ),
-    optional("aperture", "r_ap", "radius", "r", unit="arcsec"),
+    optional("sigma_error", "sigma_err", "vd_err", "e_sigma", "err_sigma", "dsigma", unit="km/s"),
+    optional("aperture", "r_ap", "aperture_radius", unit="arcsec"),
+)
+KINEMATICS = (
+    replace(ID, required=False),
+    *POSITION,
+    replace(SIGMA[0], required=True),
+    replace(SIGMA[1], aliases=(*SIGMA[1].aliases, "error", "err"), required=True),
+    SIGMA[2],
 )
 IMAGES = (
     ID,
     *POSITION,
     REDSHIFT,
-    Column("family", ("system", "source"), "text", required=False),
+    Column("family", ("system",), "text", required=False),
     optional("error", "err", "sigma", "sigpos", "position_error", "pos_err", unit="arcsec"),
     optional("error_a", "a", unit="arcsec"),
     optional("error_b", "b", unit="arcsec"),
@@ -131,7 +136,7 @@ def positions(
         x, y = first, second
     else:
         sky = to_sky(first, second, origin) if units == "arcsec" else (first, second)
-        x, y = to_offsets(*sky, reference)
+        x, y = to_offsets(sky[0], sky[1], reference)
     if units == "either" and np.median(np.hypot(x, y)) > FIELD:
         x, y = first, second
     cause = "this position is over 2 degrees from the reference point. Check both, and whether "
@@ -154,7 +159,7 @@ class ImageCatalogue:
 
     path: str | PathLike[str] | None = None
     errors: Errors = "ellipse"
-    units: Units = "degrees"
+    units: Units = "either"
     mag_error: float | None = None
     """For magnitudes that come without one. None: such magnitudes are no constraint."""
     error: float | None = None
@@ -164,23 +169,18 @@ class ImageCatalogue:
         if self.path is None:
             return []
         table = read_catalogue(self.path, IMAGES, LENSTOOL_IMAGES, MAX_IMAGES)
+        if not table.named and "z" not in table:
+            raise table.error(0, f"with no header, the columns are {' '.join(LENSTOOL_IMAGES)}")
         notes += unread_columns(table, IMAGES)
         x, y = positions(table, reference, self.units)
-        ids = list(table["id"])
-        families = list(table["family"]) if "family" in table else families_of(ids)
-        if "family" in table and len(set(ids)) < len(set(zip(families, ids, strict=True))):
-            ids = [f"{family}.{name}" for family, name in zip(families, ids, strict=True)]
-        seen: Counter[str] = Counter()
-        for i, (name, family) in enumerate(zip(ids, families, strict=True)):
-            if name == family and families.count(family) > 1:
-                seen[name] += 1
-                ids[i] = f"{name}.{seen[name]}"
-        numbers = np.column_stack([x, y, *self._errors(table, notes)]).tolist()
-        mags, delays = self._magnitudes(table), _pairs(table, "delay")
-        return [
-            Sighting(families[i], Image(ids[i], *numbers[i], mags[i], delays[i]), z, table.place(i))  # type: ignore[call-arg]
-            for i, z in enumerate(table.get("z", 0.0).tolist())
-        ]
+        ids, families = name_images(list(table["id"]), list(table.columns.get("family", ())))
+        error_a, error_b, angle = self._errors(table, notes)
+        numbers = (column.tolist() for column in (x, y, error_a, error_b, angle))
+        images = map(Image, ids, *numbers, self._magnitudes(table), _pairs(table, "delay"))
+        z = np.maximum(
+            table.get("z", 0.0), 0.0
+        ).tolist()  # Catalogues mark the unknown with -1 too.
+        return list(map(Sighting, families, images, z, map(table.place, range(len(table)))))
 
     def _errors(self, table: Table, notes: list[str]) -> tuple[Floats, Floats, Floats]:
         zero, common = np.zeros(len(table)), self.error
@@ -238,7 +238,7 @@ def galaxies_of(
     """The rows of a table of MEMBERS."""
     x, y = positions(table, reference, units)
     ellipticity, angle = table.get("ellipticity", 0.0), table.get("angle", 0.0)
-    if ("a" in table or "b" in table) and "ellipticity" not in table:
+    if "a" in table or "b" in table:  # They win, since ellipticity has many definitions.
         a, b = table.get("a"), table.get("b")
         table.refuse(~((a >= b) & (b >= 0) & (a < 1e100)), "the axes must be numbers with a >= b")
         ratio = np.divide(b, a, out=np.ones_like(a), where=a > 0) ** 2
@@ -248,14 +248,10 @@ def galaxies_of(
     elif ellipticity.any():
         cause = "elliptical galaxies need a column `angle`, in degrees anticlockwise from west"
         raise InputError(cause, table.path)
-    numbers = np.column_stack([x, y, table.finite("mag"), ellipticity, angle]).tolist()
-    r_eff = [None if np.isnan(r) else float(r) for r in table.get("r_eff")]
-    return [
-        Galaxy(name, *row, kinematics=measured, r_eff=radius)  # type: ignore[misc]
-        for name, row, measured, radius in zip(
-            table["id"], numbers, kinematics_of(table, aperture), r_eff, strict=True
-        )
-    ]
+    numbers = (column.tolist() for column in (x, y, table.finite("mag"), ellipticity, angle))
+    r_eff = [None if np.isnan(radius) else radius for radius in table.get("r_eff").tolist()]
+    measured = kinematics_of(table, aperture)
+    return list(map(Galaxy, table["id"], *numbers, measured, repeat(False), r_eff))
 
 
 def kinematics_of(table: Table, aperture: float | None) -> list[Kinematics | None]:
@@ -266,18 +262,16 @@ def kinematics_of(table: Table, aperture: float | None) -> list[Kinematics | Non
     return [pair and Kinematics(*pair, float(r)) for pair, r in zip(pairs, radii, strict=True)]
 
 
-def read_members(path: str | PathLike[str], skip_short: bool = False) -> Table:
+def read_members(path: str | PathLike[str], lenient: bool = False) -> Table:
     return read_table(
         path, MEMBERS, LENSTOOL_MEMBERS,
-        max_rows=MAX_COMPONENTS, max_bytes=MAX_CATALOGUE_BYTES, skip_short=skip_short,
+        max_rows=MAX_COMPONENTS, max_bytes=MAX_CATALOGUE_BYTES, lenient=lenient,
     )  # fmt: skip
 
 
 def read_kinematics(path: str | PathLike[str]) -> Table:
     """Dispersions of galaxies that are known by id, or else by position."""
-    needed = [replace(column, required=True) for column in SIGMA[:2]]
-    columns = (replace(ID, required=False), *POSITION, *needed, SIGMA[2])
-    return read_catalogue(path, columns, ("id", "sigma", "sigma_error", "aperture"), MAX_COMPONENTS)
+    return read_catalogue(path, KINEMATICS, (), MAX_COMPONENTS)
 
 
 class Objects(NamedTuple):

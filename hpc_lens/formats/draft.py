@@ -1,18 +1,27 @@
 """A cluster model while it is being read: what each format fills in, and how it is finished."""
 
 import math
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, TypeVar, cast, get_args
 
 import numpy as np
 
 from hpc_lens.cluster.model import ClusterModel, Cosmology, Family, Galaxy, Halo, Population
 from hpc_lens.cluster.priors import Prior, Value
-from hpc_lens.cluster.validation import RESERVED, ModelError, Subject, typical, validate
+from hpc_lens.cluster.validation import (
+    RESERVED,
+    ModelError,
+    Subject,
+    check_cosmology,
+    typical,
+    validate,
+)
 from hpc_lens.engines.native.distances import angular_distance
 from hpc_lens.engines.protocol import CriticalPoint, SourceMode
 from hpc_lens.errors import InputError
@@ -21,6 +30,8 @@ from hpc_lens.formats.families import family_of_name
 from hpc_lens.formats.sky import Reference
 from hpc_lens.formats.text import Place, listing, quote, suggest
 from hpc_lens.profiles.profile import ARCSEC, Parameter
+
+Quantity = TypeVar("Quantity", float, Prior, Value)
 
 SAME_REDSHIFT = 1e-3
 """Spectra of one source's images may differ by this much. The family takes their median."""
@@ -55,22 +66,29 @@ class Draft:
     places: dict[Subject, Place] = field(default_factory=dict)
     """Where each part was written, for the messages of validation."""
     _scales: dict[tuple[Cosmology, float], float] = field(default_factory=dict)
+    _repeats: Counter[str] = field(default_factory=Counter)
 
-    def from_kpc(self, radius: Value, z: float, place: Place) -> Value:
+    def from_kpc(self, radius: Quantity, z: float, place: Place) -> Quantity:
         """A radius in arcsec, at the starting cosmology."""
         c = self.cosmology
         if (c, z) not in self._scales:
+            with self._located():
+                check_cosmology(c)
             omega_x = 1 - typical(c.omega_m) if c.omega_x is None else c.omega_x
             vector = np.array([typical(v) for v in (c.H0, c.omega_m, omega_x, c.w, c.wa)])
-            distance = angular_distance(vector, z) if z > 0 and vector[0] > 0 else 0.0
+            distance = angular_distance(vector, z) if z > 0 else 0.0
             if not 0 < distance < math.inf:
                 raise place.error(f"this cosmology gives no distance to z = {z:g}, to convert kpc")
             self._scales[c, z] = ARCSEC / (1000 * distance)
         return scaled(radius, self._scales[c, z])
 
-    def free_id(self, wanted: str) -> str:
-        """An id for a halo or a population that nothing else has."""
-        return unique(wanted, self.halos, self.populations, RESERVED)
+    def unique(self, wanted: str, *taken: Container[str]) -> str:
+        """An id that is not taken: by default, by any halo or population."""
+        name = wanted
+        while any(name in names for names in taken or (self.halos, self.populations, RESERVED)):
+            self._repeats[wanted] += 1
+            name = f"{wanted}_{self._repeats[wanted] + 1}"
+        return name
 
     def override(
         self, images: str | PathLike[str] | None, error: float | None, source: str | None
@@ -106,13 +124,19 @@ class Draft:
             self.extent,
             tuple(self.notes),
         )
-        try:
+        with self._located():
             validate(model)
+        return model
+
+    @contextmanager
+    def _located(self) -> Iterator[None]:
+        """Give a mistake that validation finds its file and line."""
+        try:
+            yield
         except ModelError as error:
             around = (error.subject[:end] for end in range(len(error.subject), 0, -1))
             place = next((self.places[s] for s in around if s in self.places), Place(self.path))
             raise place.error(str(error)) from None
-        return model
 
     def _families(self, sightings: list[Sighting]) -> tuple[Family, ...]:
         groups: dict[str, list[Sighting]] = {}
@@ -182,14 +206,7 @@ def source_mode(word: str) -> str:
     return word.lower().replace("center", "centre").replace("ized", "ised")
 
 
-def unique(wanted: str, *taken: Container[str]) -> str:
-    name, n = wanted, 1
-    while any(name in names for names in taken):
-        name = f"{wanted}_{(n := n + 1)}"
-    return name
-
-
-def scaled(value: Value, factor: float) -> Value:
+def scaled(value: Quantity, factor: float) -> Quantity:
     """A value or its prior in another unit."""
     if not isinstance(value, Prior):
         return value * factor

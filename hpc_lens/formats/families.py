@@ -31,3 +31,17 @@ def families_of(ids: Sequence[str]) -> list[str]:
         return family_of_name(name)
 
     return [family(name) for name in ids]
+
+
+def name_images(ids: list[str], families: list[str]) -> tuple[list[str], list[str]]:
+    """Each image's own id and its family's. `families` is empty unless the catalogue gives them."""
+    if not families:
+        families = families_of(ids)
+    elif len(set(ids)) < len(set(zip(families, ids, strict=True))):  # They count within families.
+        ids = [f"{family}.{name}" for family, name in zip(families, ids, strict=True)]
+    count, seen = Counter(ids), Counter[str]()
+    names = []
+    for name, family in zip(ids, families, strict=True):
+        seen[name] += 1
+        names.append(f"{name}.{seen[name]}" if name == family and count[name] > 1 else name)
+    return names, families

@@ -26,13 +26,13 @@ def read_table(
     *,
     max_rows: int = MAX_ROWS,
     max_bytes: int = MAX_BYTES,
-    skip_short: bool = False,
+    lenient: bool = False,
 ) -> Table:
     """Read the wanted columns of a table that has at least one row.
 
     `order` names the columns of a file without a header; a name that is not among `columns` skips
-    one. Without it the header is required. With `skip_short`, such a file's rows are passed over
-    if they have one value fewer than the rest.
+    one. Without it the header is required. `lenient` reads such a file as LENSTOOL reads a
+    potfile: a row may have more values than the rest, and is skipped if it has one too few.
     """
     path = Path(path)
     with open_text(path, max_bytes) as stream:
@@ -40,7 +40,7 @@ def read_table(
         if start.startswith((b"SIMPLE  =", b"\x1f\x8b")):
             return _read_fits(path, columns, max_rows)
         return parse_lines(
-            blocks_of(stream, path), Place(path, 1), columns, order, max_rows, skip_short
+            blocks_of(stream, path), Place(path, 1), columns, order, max_rows, lenient
         )
 
 

@@ -10,6 +10,8 @@ from typing import NamedTuple, TextIO
 from hpc_lens.errors import InputError
 
 MAX_MODEL_BYTES = 16 * 2**20
+MAX_MODEL_LINES = 500_000
+MAX_LINE = 100_000
 
 
 class Place(NamedTuple):
@@ -52,17 +54,23 @@ def open_text(path: Path, max_bytes: int) -> Iterator[TextIO]:
         raise InputError(f"cannot be read: {error.strerror or error}", path) from None
 
 
-def plain(text: str, path: Path) -> str:
-    """The text, unless it came from a binary or UTF-16 file."""
+def lines_of(text: str, path: Path) -> list[str]:
     if "\0" in text:
         raise InputError("this is not plain text; save it as UTF-8", path)
-    return text
+    lines = text.split("\n")
+    if max(map(len, lines)) >= MAX_LINE:
+        raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters", path)
+    return lines
 
 
 def read_text(path: Path) -> str:
     """The whole of a model file."""
     with open_text(path, MAX_MODEL_BYTES) as stream:
-        return plain(stream.read(), path)
+        text = stream.read()
+    if text.count("\n") > MAX_MODEL_LINES:
+        raise InputError(f"the file has more than the limit of {MAX_MODEL_LINES:,} lines", path)
+    lines_of(text, path)
+    return text
 
 
 def as_float(word: str) -> float | None:

@@ -45,8 +45,9 @@ def check(model: "ClusterModel | ShearModel | str | PathLike[str]") -> str:
 def describe(model: ClusterModel) -> Iterator[str]:
     members = sum(len(population.galaxies) for population in model.populations)
     images = sum(len(family.images) for family in model.families)
+    ra, dec = model.reference
+    yield f"Cluster at RA {ra:.6f}, Dec {dec:.6f} and z = {model.z_main:g}"
     yield (
-        f"Cluster at RA {model.reference[0]:.7g}, Dec {model.reference[1]:.7g}, z = {model.z_main:g}: "
         f"{_count(len(model.halos) + members, 'potential')} ({_count(len(model.halos), 'halo')}, "
         f"{_count(members, 'member')}), {_count(images, 'image')}, "
         f"{_count(free_parameters(model), 'free parameter')}."

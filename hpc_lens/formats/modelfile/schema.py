@@ -1,7 +1,7 @@
 """The keys of a TOML cluster model, and the type of each."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, StrictFloat
 
@@ -11,7 +11,8 @@ from hpc_lens.formats.draft import source_mode
 from hpc_lens.formats.text import quote, suggest
 from hpc_lens.formats.tomlfile import Section, fold
 
-KINDS = ("uniform", "gaussian", "log_uniform", "periodic")
+KINDS = {fold(kind): kind for kind in get_args(Prior.__annotations__["kind"])}
+"""Each kind of prior, by its key."""
 
 
 def _is_number(value: Any) -> bool:
@@ -49,7 +50,7 @@ def read_value(written: Any) -> float | Prior:
         return Prior("gaussian", *bounds, *_pair(table[kind], kind, "mean, sd"), start)
     if "bounds" in table:
         raise ValueError("only a gaussian takes bounds")
-    return Prior(kind.replace("_", "-"), *_pair(table[kind], kind, "low, high"), start=start)  # type: ignore[arg-type]
+    return Prior(KINDS[kind], *_pair(table[kind], kind, "low, high"), start=start)
 
 
 def _read_redshift(written: Any) -> float | Prior | str:

@@ -61,8 +61,8 @@ def write_model(model: ClusterModel, path: str | PathLike[str], force: bool = Fa
     tables += ["[[critical_points]]\n" + _entries(vars(point)) for point in model.critical_points]
 
     check_free(path, *catalogues, force=force)
-    for file, (rows, columns) in catalogues.items():
-        _write_catalogue(file, rows, columns, force)
+    for target, (rows, columns) in catalogues.items():
+        _write_catalogue(target, rows, columns, force)
     write_text(path, "\n".join(tables), force)
     return [path, *catalogues]
 

@@ -10,7 +10,12 @@ from hpc_lens.formats.draft import Draft
 from hpc_lens.formats.par.blocks import Block, read_blocks
 from hpc_lens.formats.par.constraints import read_constraints
 from hpc_lens.formats.par.potentials import read_potential
-from hpc_lens.formats.par.potfiles import catalogue_format, listed_potentials, read_potfile
+from hpc_lens.formats.par.potfiles import (
+    catalogue_format,
+    join_population,
+    listed_potentials,
+    read_potfile,
+)
 from hpc_lens.formats.sky import read_reference
 from hpc_lens.formats.text import Place, listing
 
@@ -103,18 +108,22 @@ def _read_masses(draft: Draft, blocks: list[Block], grid: Block) -> None:
     grid.allow(GRID)
     total, free = grid.get("nlens", "nlentille"), grid.get("nlens_opt")
     nlens = total.integer() if total else MAX_COMPONENTS + 1
-    nlens_opt = free.integer() if free else 0
+    nlens_opt = min(free.integer() if free else 0, nlens)
     potentials: dict[int, Block] = {}
     limits: dict[int, Block] = {}
+    following: dict[int, str] = {}  # The population that a potential comes after.
     count = limited = 0
     for block in blocks:
         if block.kind == "potential":
+            if draft.populations:
+                following[count] = next(reversed(draft.populations))
             potentials[count], count = block, count + 1
         elif block.kind == "limit":  # The nth limit belongs to the nth potential, by no name.
             limits[limited], limited = block, limited + 1
-            if limited < count and block.label == potentials.get(count - 1, block).label != "":
+            meant = potentials.get(count - 1)
+            if meant and meant.label == block.label and limited < count and limited <= nlens_opt:
                 remark = f"as in LENSTOOL, limits go by order: these are for potential {limited}"
-                draft.notes += [block.place.note(remark)] * (limited <= nlens_opt)
+                draft.notes.append(block.place.note(remark))
         elif block.kind == "potfile" and (code := catalogue_format(block)):
             if code in (2, 4):
                 for listed in listed_potentials(draft, block):
@@ -123,24 +132,28 @@ def _read_masses(draft: Draft, blocks: list[Block], grid: Block) -> None:
                 count += read_potfile(draft, block, max(nlens - count, 0))
             limited = count
         if min(count, nlens) > MAX_COMPONENTS:
-            raise block.place.error(f"a model may have at most {MAX_COMPONENTS:,} potentials")
+            raise block.place.error(
+                f"the model has more than the limit of {MAX_COMPONENTS:,} potentials"
+            )
     if (entry := grid.get("nmsgrid")) and 0 <= entry.integer() < min(count, nlens):
         raise entry.unsupported("a grid of potentials")
 
     for index, limit in limits.items():
         if not any(entry.integer() for entry in limit.entries):
             continue
-        if index >= min(nlens_opt, nlens):
-            remark = f"these limits are not used, as nlens_opt is {min(nlens_opt, nlens)}"
+        if index >= nlens_opt:
+            remark = f"these limits are not used, since nlens_opt is {nlens_opt}"
             draft.notes.append(limit.place.note(remark))
         elif index not in potentials:
             raise limit.place.error("there is no potential block for these limits")
     for index, block in potentials.items():
         if index < nlens:
-            read_potential(
+            mag = block.number("mag", "magnitude", default=0.0)
+            halo = read_potential(
                 draft, block, limits.get(index) if index < nlens_opt else None, str(index + 1)
             )
+            if mag and index in following and index >= nlens_opt:
+                join_population(draft, halo, mag, following[index], block.place)
     if left_out := [b.label or str(i + 1) for i, b in potentials.items() if i >= nlens]:
-        draft.notes.append(
-            f"nlens leaves out {len(left_out)} potential(s): {listing(left_out, 200)}"
-        )
+        remark = f"nlens leaves out {len(left_out)} potential(s): {listing(left_out, 200)}"
+        draft.notes.append(remark)

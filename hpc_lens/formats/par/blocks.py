@@ -13,8 +13,9 @@ from hpc_lens.formats.text import Place, closest, number, quote, suggest
 KINDS = {
     "runmode": "runmode", "image": "images?", "grid": "grille|grid", "potential": "potenti[ae]l",
     "limit": "limit[se]?", "potfile": "potfile", "cosmology": "cosmolog(y|ie)",
-    "cosmolimit": "cosmolimits?", "field": "champ|field|frame", "source": "source", "cline": "cline",
-    "large": "grande|large", "observation": "observ[a-z]*", "cleanlens": "cleanlens",
+    "cosmolimit": "cosmolimits?", "field": "champ|field|frame", "source": "source",
+    "cline": "cline", "large": "grande|large", "observation": "observ[a-z]*",
+    "cleanlens": "cleanlens",
     "shapemodel": "shapemodel", "shapelimit": "shapelimit", "vfield": "vfield",
     "vfieldlimit": "vfieldlimit", "dynfile": "dynfile", "multiscale": "multi[a-z]*",
     "xray": "x-?ray", "sze": "sze?", "kinematics": "kinematics?",

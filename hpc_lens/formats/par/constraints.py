@@ -4,13 +4,12 @@ import re
 from dataclasses import replace
 
 from hpc_lens.engines.protocol import CriticalPoint
-from hpc_lens.formats.catalogues import Errors, ImageCatalogue
+from hpc_lens.formats.catalogues import Errors, ImageCatalogue, Units
 from hpc_lens.formats.draft import Draft, Redshift
 from hpc_lens.formats.par.blocks import Block, Entry
-from hpc_lens.formats.text import as_float
 
 KEYWORDS = (
-    "multfile", "mult_wcs", "forme", "sigpos", "sigposarcsec", "sigpos_arcsec", "z_m_limit",
+    "multfile", "mult_wcs", "forme", "form", "sigpos", "sigposarcsec", "sigpos_arcsec", "z_m_limit",
     "critic", "dmag", "wcs",
     # Settings of LENSTOOL's own solvers, or of constraints that are refused when switched on.
     "newton", "sigamp", "sigell", "z_arclet", "z_a_limit", "z_opt", "n_montecarlo", "optmc",
@@ -36,7 +35,7 @@ def read_constraints(draft: Draft, block: Block) -> None:
     entry = block.get("multfile")
     path = entry.place.file(entry.word(1)) if entry and entry.integer() else None
 
-    entry = block.get("forme")
+    entry = block.get("forme", "form")
     forme = entry.integer() if entry else -1
     if entry and forme not in (-1, -2, -10, -11, *range(14)):
         raise entry.unsupported(f"chi2 number {forme}")
@@ -49,9 +48,9 @@ def read_constraints(draft: Draft, block: Block) -> None:
     if abs(forme) not in (10, 11):
         errors = _position_error(draft, block)
     # LENSTOOL's own files say `mult_wcs 0` whatever the catalogue's unit.
-    units = "degrees" if block.number("mult_wcs", default=0) else "either"
+    units: Units = "degrees" if block.number("mult_wcs", default=0) else "either"
     mag_error = block.number("dmag", default=0.1) if forme in (2, 3, 13) else None
-    draft.images = ImageCatalogue(path, errors, units, mag_error)  # type: ignore[arg-type]
+    draft.images = ImageCatalogue(path, errors, units, mag_error)
 
     for entry in block.entries:
         if entry.keyword == "critic" and entry.integer() > 0:
@@ -79,9 +78,11 @@ def _position_error(draft: Draft, block: Block) -> float | None:
 
 def _read_redshift(draft: Draft, entry: Entry) -> None:
     """`z_m_limit on NAME [NAME ...] type a b precision`. All the names share one redshift."""
-    first = max(2, len(entry.words) - 4)
-    while as_float(entry.word(first)) is None:
+    first = 2
+    while not entry.word(first).lstrip("-").isdigit():
         first += 1
+    if len(entry.words) > first + 4:
+        raise entry.place.error("too many values; a linked name must not be a whole number")
     value = entry.prior(first) or entry.number(first + 1)
     names = []
     for name in entry.words[1:first]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from hpc_lens.cluster.model import Halo
-from hpc_lens.cluster.priors import Prior, Value
+from hpc_lens.cluster.priors import Value
 from hpc_lens.formats.draft import Draft, settled
 from hpc_lens.formats.par.blocks import Block, Entry
 from hpc_lens.formats.sky import degrees, to_offsets
@@ -18,6 +18,7 @@ SYNONYMS = {
     "profile": "profil", "x_center": "x_centre", "y_center": "y_centre", "zlens": "z_lens",
     "magnitude": "mag", "re": "core_radius", "eff_radius": "core_radius", "sigma_e": "v_disp",
     "x_center_wcs": "x_centre_wcs", "y_center_wcs": "y_centre_wcs", "rhos": "pmass",
+    "identity": "nid",
 }  # fmt: skip
 
 OTHERS = {
@@ -51,19 +52,20 @@ def read_potential(draft: Draft, block: Block, limit: Block | None, default_id: 
     if z_lens is None or z_lens.number() <= 0:
         raise (z_lens or block).place.error("a potential needs a positive z_lens")
     profile, z = _choose_profile(block, [e for e in limits if e.integer()]), z_lens.number()
-    name = block.get("nid")
-    name = draft.free_id(name.word(0) if name else block.label or default_id)
+    nid = block.get("nid")
+    name = draft.unique(nid.word(0) if nid else block.label or default_id)
     draft.places["halo", name] = block.place
-    parameters = {}
+    parameters: dict[str, Value] = {}
     for parameter in profile.parameters:
         value, entry = _value(draft, block, profile, parameter, z)
         spellings = _spellings(parameter)
         bound = next((e for e in reversed(limits) if e.keyword in spellings), None)
         if bound and (prior := bound.prior()):
             if bound.keyword.endswith("_kpc"):
-                prior = draft.from_kpc(prior, z, bound.place)  # type: ignore[assignment]
-            assert isinstance(prior, Prior)
-            value, entry = settled(replace(prior, start=value), parameter), bound  # type: ignore[arg-type]
+                prior = draft.from_kpc(prior, z, bound.place)
+            parameters[parameter.name] = settled(replace(prior, start=value), parameter)
+            draft.places["halo", name, parameter.name] = bound.place
+            continue
         if value is None:
             value = {"r_core": 0.0, "r_cut": NO_CUT}.get(parameter.name, parameter.default)
         if value is None:
@@ -121,7 +123,7 @@ def _choose_profile(block: Block, limits: list[Entry]) -> Profile:
 
 def _value(
     draft: Draft, block: Block, profile: Profile, parameter: Parameter, z: float
-) -> tuple[Value | None, Entry | None]:
+) -> tuple[float | None, Entry | None]:
     """A parameter's value in the potential block, and the entry that gives it."""
     spellings = _spellings(parameter)
     kpc = block.get(*(word for word in spellings if word.endswith("_kpc")))

@@ -3,19 +3,20 @@
 from dataclasses import replace
 from pathlib import Path
 
-from hpc_lens.cluster.model import Galaxy, Population
+from hpc_lens.cluster.model import Galaxy, Halo, Population
 from hpc_lens.cluster.priors import Value
 from hpc_lens.cluster.validation import MAX_COMPONENTS
 from hpc_lens.formats.catalogues import (
     MEMBERS,
     POSITION,
+    Units,
     galaxies_of,
     positions,
     read_catalogue,
     read_members,
     unread_columns,
 )
-from hpc_lens.formats.draft import Draft, mean_aperture, unique
+from hpc_lens.formats.draft import Draft, mean_aperture
 from hpc_lens.formats.par.blocks import Block, Entry
 from hpc_lens.formats.table import Column, Table
 from hpc_lens.formats.text import Place, listing
@@ -75,7 +76,7 @@ def read_potfile(draft: Draft, block: Block, room: int) -> int:
     if z <= 0:
         raise block.place.error("a potfile needs a positive zlens")
     count = len(draft.populations)
-    name = draft.free_id(f"members{count + 1}" if count else "members")
+    name = draft.unique(f"members{count + 1}" if count else "members")
     draft.places["population", name] = block.place
     parameters: dict[str, Value] = {"beta_core": 0.5}
     for parameter, keywords, default in (
@@ -95,13 +96,13 @@ def read_potfile(draft: Draft, block: Block, room: int) -> int:
         parameters[parameter] = value
         draft.places["population", name, parameter] = (entry or block).place
 
-    table = read_members(_path(block), skip_short=True)
+    table = read_members(_path(block), lenient=True)
     for line in table.short:
         remark = "left out, as in LENSTOOL, because the row lacks a value"
         draft.notes.append(Place(table.path, line).note(remark))
     draft.notes += unread_columns(table, MEMBERS)
-    units = "arcsec" if catalogue_format(block) == 1 else "degrees"
-    galaxies = galaxies_of(table, draft.reference, units)  # type: ignore[arg-type]
+    units: Units = "arcsec" if catalogue_format(block) == 1 else "degrees"
+    galaxies = galaxies_of(table, draft.reference, units)
     if left_out := [galaxy.id for galaxy in galaxies[room:]]:
         remark = f"nlens leaves out {len(left_out)} member(s): {listing(left_out, 200)}"
         draft.notes.append(block.place.note(remark))
@@ -111,6 +112,28 @@ def read_potfile(draft: Draft, block: Block, room: int) -> int:
             name, z, mag_ref, tuple(galaxies), parameters, mean_aperture(galaxies)
         )
     return len(table)
+
+
+def join_population(draft: Draft, halo: Halo, mag: float, name: str, place: Place) -> None:
+    """LENSTOOL scales a potential that follows a potfile as one of its rows, if it has a `mag`."""
+    population = draft.populations[name]
+    x, y, ellipticity, angle = (
+        halo.parameters.get(key) for key in ("x", "y", "ellipticity", "angle")
+    )
+    numbers = [v for v in (x, y, ellipticity, angle) if isinstance(v, float)]
+    if halo.profile != "dpie" or halo.z != population.z or len(numbers) < 4:
+        raise place.error(
+            "LENSTOOL would scale this potential with the potfile above, because it has a `mag`. "
+            "Move it before the potfile, or take its `mag` out"
+        )
+    taken = {galaxy.id for other in draft.populations.values() for galaxy in other.galaxies}
+    galaxy = Galaxy(
+        draft.unique(halo.id, taken), numbers[0], numbers[1], mag, numbers[2], numbers[3]
+    )
+    draft.populations[name] = replace(population, galaxies=(*population.galaxies, galaxy))
+    draft.places["galaxy", galaxy.id] = place
+    draft.notes.append(place.note(f"it follows a potfile and has a mag, so it is one of {name}"))
+    del draft.halos[halo.id]
 
 
 def _relation(entry: Entry) -> Value:
@@ -126,7 +149,7 @@ def _distinct(draft: Draft, galaxies: list[Galaxy], table: Table) -> list[Galaxy
     rows: dict[tuple[float, float], int | None] = {}
     kept = []
     for row, galaxy in enumerate(galaxies):
-        place, name = table.place(row), unique(galaxy.id, taken)
+        place, name = table.place(row), draft.unique(galaxy.id, taken)
         if galaxy.mag == 0:
             draft.notes.append(place.note(f"left out {galaxy.id}: magnitude 0 means no mass"))
             continue

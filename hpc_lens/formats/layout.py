@@ -1,0 +1,171 @@
+"""What the first lines of a text table say: its separator, its header, where its data start."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice, takewhile
+
+import yaml
+
+from hpc_lens.formats.columns import Column, match, require, stated_unit, unit_factor
+from hpc_lens.formats.text import Place, as_float, listing
+
+BLANK = re.compile(r"""[\s,;|"]*(#|$)|[-=+|\s]*$""")
+"""A comment, an empty row of a spreadsheet, or a rule."""
+
+NUMERIC = re.compile(r"[-+\N{MINUS SIGN}]?([.,]?\d[-+\d.,:eEdDhms°'\" ]*|(?i:nan|inf))$")
+"""What looks like a number or a sexagesimal angle."""
+
+SAMPLE = 60
+"""Lines that are not blank, from which the layout is judged."""
+
+
+@dataclass
+class Layout:
+    separator: str
+    start: int
+    """The index of the first line of data."""
+    width: int
+    index: dict[str, int]
+    """Where each wanted column is."""
+    named: bool = False
+    decimal_comma: bool = False
+    factors: dict[str, float] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
+
+
+def split(line: str, separator: str) -> list[str]:
+    """A line's cells, up to any comment. A space stands for any run of spaces and tabs."""
+    if separator == " " and '"' not in line:
+        cells = line.split()
+    else:
+        line = line.replace("\t", " ").strip() if separator == " " else line
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        cells = [cell.strip() for cell in cells]
+    if "#" in line:
+        cells = list(takewhile(lambda cell: not cell.startswith("#"), cells))
+        if cells and '"' not in line:
+            cells[-1] = cells[-1].partition(" #")[0].strip()
+    return cells
+
+
+def values_in(cells: list[str]) -> int:
+    """How many cells a row without a header has, not counting any remark after its last number."""
+    return next((i for i in range(len(cells), 0, -1) if NUMERIC.match(cells[i - 1])), 0)
+
+
+def _numbers(cells: list[str]) -> int:
+    return sum(bool(NUMERIC.match(cell)) for cell in cells)
+
+
+def find_layout(
+    head: list[str], first: Place, columns: Sequence[Column], order: Sequence[str]
+) -> Layout:
+    def place(index: int) -> Place:
+        return Place(first.path, (first.line or 1) + index)
+
+    filled = (i for i, text in enumerate(head) if not BLANK.match(text))
+    content = list(islice(filled, SAMPLE))
+    separator = _find_separator([head[i] for i in content[-10:]])
+    header, separator = _find_header(head, content, separator, columns)
+    rows = {i: split(head[i], separator) for i in content if header is None or i > header}
+    shapes = Counter((values_in(cells), _numbers(cells)) for cells in reversed(rows.values()))
+    del shapes[0, 0]
+    if not shapes:
+        raise Place(first.path).error("the table has no rows of numbers")
+    width, count = shapes.most_common(1)[0][0]
+
+    def is_data(cells: list[str]) -> bool:
+        """A title or a row of units holds few numbers. A faulty row of data still holds many."""
+        many = (
+            1
+            if header is not None and header in content
+            else 2
+            if len(cells) == width
+            else count // 2 + 1
+        )
+        return _numbers(cells) >= min(many, count)
+
+    start = next(i for i, cells in rows.items() if is_data(cells))
+    names = [] if header is None else _names(head[header], separator)
+    if header is None or (header not in content and _describes(names, columns, order)):
+        index = {c.name: order.index(c.name) for c in columns if c.name in order[:width]}
+        if not index or any(c.required and c.name not in index for c in columns):
+            wanted = order or [c.name for c in columns if c.required] or [c.name for c in columns]
+            cause = f"expected a header that names the columns {listing(wanted)}"
+            raise place(content[0]).error(cause + ", or those columns in that order" * bool(order))
+        layout = Layout(separator, start, width, index)
+    else:
+        index = require(names, columns, place(header))
+        layout = Layout(separator, start, len(names), index, named=True)
+        layout.ignored = [name for i, name in enumerate(names) if name and i not in index.values()]
+        units = [stated_unit(name) for name in names]
+        if head[0].startswith("# %ECSV"):
+            units = _ecsv_units(head[1:header], place(0))
+        elif min(rows) < start and len(rows[min(rows)]) == len(names):
+            units = [unit.strip("()[]") for unit in rows[min(rows)]]
+        for column in columns:
+            if column.name in index and column.kind != "text" and len(units) == len(names):
+                factor = unit_factor(units[index[column.name]], column, place(header))
+                layout.factors[column.name] = factor
+    numeric = [index[c.name] for c in columns if c.name in index and c.kind != "text"]
+    digits = "".join(c[i] for n, c in rows.items() if n >= start for i in numeric if i < len(c))
+    layout.decimal_comma = "," in digits and "." not in digits
+    return layout
+
+
+def _find_separator(sample: list[str]) -> str:
+    """The separator that makes the most numbers of these lines."""
+
+    def numbers(separator: str) -> int:
+        cells = (cell for text in sample for cell in split(text, separator))
+        return sum(as_float(re.sub(r"(?<=\d),(?=\d)", ".", cell)) is not None for cell in cells)
+
+    return max(" ;|,\t", key=numbers)
+
+
+def _names(text: str, separator: str) -> list[str]:
+    if text.lstrip().startswith("#"):
+        text = text.lstrip("# \t")
+    text = re.sub(r'^(\s*"?)#\s*', r"\1", text)
+    return split(re.sub(r"(?<=\S) (?=[(\[])", "", text), separator)
+
+
+def _find_header(
+    head: list[str], content: list[int], separator: str, columns: Sequence[Column]
+) -> tuple[int | None, str]:
+    """The line above the data that names most of the columns, and the separator that it uses.
+
+    A comment counts only if it has as many names as the rows have values.
+    """
+    rows = (i for i in content if 2 * _numbers(cells := split(head[i], separator)) > len(cells))
+    end = next(rows, content[-1] if content else 0)
+    best: tuple[int | None, str] = None, separator
+    most = False, 0, False
+    for option in ";|\t, ":
+        widths = {len(split(head[i], option)) for i in content[-5:]}
+        for i in range(max(end - SAMPLE, 0), end):
+            names = _names(head[i], option)
+            score = i in content, len(match(names, columns)), len(names) in widths
+            if score[1] >= min(2, len(columns)) and (score[0] or score[2]) and score > most:
+                best, most = (i, option), score
+    return best
+
+
+def _describes(names: list[str], columns: Sequence[Column], order: Sequence[str]) -> bool:
+    """Whether a comment just describes the usual order, perhaps in some words that we lack."""
+    usual = {name: i for i, name in enumerate(order)}
+    usual |= {axis: usual[name] for axis, name in (("x", "ra"), ("y", "dec")) if name in usual}
+    found = match(names, columns).items()
+    return len(names) >= len(order) and all(usual.get(name) == i for name, i in found)
+
+
+def _ecsv_units(lines: list[str], place: Place) -> list[str]:
+    # astropy's own parser of this header takes longer to import than a command has.
+    try:
+        header = yaml.load("\n".join(text[2:] for text in lines), yaml.BaseLoader)
+        return [str(column.get("unit", "")) for column in header["datatype"]]
+    except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
+        raise place.error("the ECSV header is damaged") from None
