@@ -112,9 +112,22 @@ class Posterior:
 
     def _data_terms(self, point: Point, by_theta: Floats) -> tuple[float, Floats]:
         fit, by = self.engine.gradient(point.scene)
+        self._latest = point, fit
         by_numbers = np.concatenate((by.table.ravel(), *by[1:], self._no_hyper))
-        by_u = transform.to_theta_adjoint(*self._static, point[:5], by_numbers, by_theta)
+        by_u = transform.to_theta_adjoint(*self._static, point[:5], by_numbers, by_theta, 1.0)
         return point.log_kinematics + fit.log_likelihood, by_u
+
+    def wall_normal(self) -> Floats:
+        """A direction across the wall that the u last given to `gradient` lies beyond."""
+        (point, fit), by_numbers = self._latest, np.zeros(len(self.layout.wiring.fixed))
+        if fit.lost.any():
+            by = self.engine.caustic_normal(point.scene, fit.lost)
+            by_numbers = np.concatenate((by.table.ravel(), *by[1:], self._no_hyper))
+        for pair in self.layout.wiring.nested:
+            if point.numbers[pair[0]] > point.numbers[pair[1]]:
+                by_numbers[pair] += (1, -1)
+        by_theta = np.zeros(len(point.u))
+        return transform.to_theta_adjoint(*self._static, point[:5], by_numbers, by_theta, 0.0)
 
     def log_jacobian(self, point: Point) -> float:
         """What takes `log_density` to Eq. 7, a density in theta whose flat priors count as one."""

@@ -148,8 +148,9 @@ def to_theta_adjoint(
     values: tuple[Floats, Floats, Floats, Floats, Floats],
     by_numbers: Floats,
     by_theta: Floats,
+    by_kinematics: float,
 ) -> Floats:
-    """The gradient by u of Eq. 10 plus whatever has these derivatives, which are overwritten.
+    """The gradient by u, from derivatives by the numbers, theta and Eq. 10. It overwrites them.
 
     `values` are u, theta and the tape from `to_theta`, then the numbers and the tape from `expand`.
     """
@@ -162,7 +163,7 @@ def to_theta_adjoint(
         for g in range(members.first[population], members.first[population + 1]):
             i = members.parameter[g]
             if i >= 0:
-                weight = by_theta[i] if isnan(members.measured[g]) else 1.0
+                weight = by_theta[i] if isnan(members.measured[g]) else by_kinematics
                 by = weight * tape[i, 1], weight * tape[i, 2]
                 on_relation_adjoint(members, population, h, g, by, by_h)
     wire_adjoint(wiring, by_numbers, by_theta)

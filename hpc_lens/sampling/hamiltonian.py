@@ -56,22 +56,28 @@ def trajectory(
     leaps = min(1 + int(tuning.duration[mode] * rng.uniform(0.6, 1.4) / step), MOST_LEAPS)
     momentum = rng.standard_normal(len(start.u))
     first = energy = momentum @ momentum / 2 - start.log_density
-    u, kick = start.u, step / 2 * (start.force @ factor)
+    u, kick, outside = start.u, step / 2 * (start.force @ factor), 0
     for leap in range(1, leaps + 1):
         momentum += kick
         u = u + factor @ (step * momentum)
         log_density, force = target.gradient(u)
-        if not log_density > -np.inf:
-            return Transition(start, False, exp(min(first - energy, 0)), leap)
         kick = step / 2 * (force @ factor)
         momentum += kick
-        before, energy = energy, momentum @ momentum / 2 - log_density
-        if not abs(energy - before) < DIVERGED:
-            return Transition(start, False, 0.0, leap)
-    accuracy = exp(min(first - energy, 0))
-    accepted = rng.random() < accuracy
+        if log_density > -np.inf:
+            before, energy, outside = energy, momentum @ momentum / 2 - log_density, 0
+            if not abs(energy - before) < DIVERGED:
+                return Transition(start, False, 0.0, leap)
+        else:
+            normal, outside = target.wall_normal() @ factor, outside + 1
+            if outside > MOST_OUTSIDE or not 0 < normal @ normal + 0 * (kick @ kick) < np.inf:
+                break
+            momentum -= 2 * (momentum @ normal) / (normal @ normal) * normal
+    accuracy = exp(min(first - energy, 0)) if outside <= MOST_OUTSIDE else OUT*exp(min(first - energy, 0))
+    accepted = not outside and rng.random() < accuracy
     return Transition(Point(u, log_density, force) if accepted else start, accepted, accuracy, leaps)
 
+MOST_OUTSIDE=3
+OUT=0.5
 JIT=(0.5,1.3)
 
 def whitened(tuning: Tuning, u: Floats, target: Target) -> Floats:

@@ -29,6 +29,12 @@ class Target(Protocol):
     def gradient(self, u: Floats) -> tuple[float, Floats]:
         """The log density, and its gradient."""
 
+    def wall_normal(self) -> Floats:
+        """A direction across the wall that the u last given to `gradient` lies beyond.
+
+        It must depend on that u alone. It need not be accurate, nor point a particular way.
+        """
+
     def residuals(self, u: Floats, softening: float) -> Floats:
         """A least-squares stand-in without walls: smooth at softening 1, and faithful near 0."""
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from hpc_lens.arrays import Floats, Ints
 from hpc_lens.engines.native import rays
-from hpc_lens.engines.native.images import LONGEST_STEP, MOST_STEPS, OFFSET
+from hpc_lens.engines.native.adjoint import OFFSET
 from hpc_lens.engines.native.lens import DAYS, Lens
+from hpc_lens.engines.native.solver import LONGEST_STEP, MOST_STEPS
 from hpc_lens.engines.protocol import CriticalPoint
 
 MAGNITUDES_PER_E_FOLD = 2.5 / np.log(10)
@@ -22,7 +23,7 @@ class Term(NamedTuple):
     residuals: Floats
     """Model minus data, in units of the errors."""
     pull_back: Callable[[rays.Slopes, Floats], None]
-    """Adds the derivatives of ln L to the slopes, and to the `pull` of `images.seed_adjoint`."""
+    """Adds the derivatives of ln L to the slopes, and to the `pull` of `adjoint.seed_adjoint`."""
 
 
 class Stencil:

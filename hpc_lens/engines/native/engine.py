@@ -4,19 +4,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats
 from hpc_lens.engines.likelihood import image_term
-from hpc_lens.engines.native import constraints, images, rays
+from hpc_lens.engines.native import constraints, rays
+from hpc_lens.engines.native.adjoint import seed_adjoint
 from hpc_lens.engines.native.distances import plane_distances, wavefronts
 from hpc_lens.engines.native.lens import Lens
+from hpc_lens.engines.native.solver import solve
+from hpc_lens.engines.native.sources import (
+    BARYCENTRE,
+    MARGINALISED,
+    WEIGHTED,
+    Observed,
+    Sources,
+    linear_residuals,
+    locate_sources,
+)
 from hpc_lens.engines.protocol import Fit, Image, Scene, Setup
 from hpc_lens.errors import InputError
 from hpc_lens.profiles.profile import COLUMNS
 
 MODES = {
-    "barycentre": images.BARYCENTRE,
-    "weighted": images.WEIGHTED,
-    "marginalised": images.MARGINALISED,
+    "barycentre": BARYCENTRE,
+    "weighted": WEIGHTED,
+    "marginalised": MARGINALISED,
 }
 
 
@@ -33,7 +44,7 @@ class NativeEngine:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.lens = setup, Lens(setup)
         seen, sizes = setup.images, [len(family) for family in setup.families]
-        self.seen = images.Observed(
+        self.seen = Observed(
             np.array([(image.x, image.y) for image in seen], dtype=float).reshape(-1, 2).T.copy(),
             np.array([_covariance(image) for image in seen]).reshape(-1, 4).T.copy(),
             np.cumsum([0, *sizes], dtype=np.int64),
@@ -65,7 +76,7 @@ class NativeEngine:
 
     def fit(self, scene: Scene) -> Fit:
         self._sources = sources = self._locate(scene)
-        self._rays, lost, chi2 = images.solve(self.lens.planes, self.seen, sources, self.tolerance)
+        self._rays, lost, chi2 = solve(self.lens.planes, self.seen, sources, self.tolerance)
         self._chi2, predicted = chi2, self._rays[rays.THETA : rays.THETA + 2]
         log_likelihood = image_term(chi2, lost, self.setup.lost_penalty) + sources.log_norm
         total, self._terms = float(chi2.sum()), []
@@ -86,17 +97,38 @@ class NativeEngine:
         counted = ~fit.lost
         if self.setup.lost_penalty is not None:
             counted &= self._chi2 < 2 * self.setup.lost_penalty
-        planes, pull = len(lens.z), np.zeros((4, len(counted)))
-        slopes = rays.Slopes(
-            np.zeros(lens.varying.shape), np.zeros(planes), np.zeros(planes), np.zeros(len(self._k))
-        )
+        slopes, pull = self._no_slopes(), np.zeros((4, len(counted)))
         for term in self._terms:
             term.pull_back(slopes, pull)
-        seeds, v, family, by_variance = images.seed_adjoint(
+        seeds, v, family, by_variance = seed_adjoint(
             lens.planes, self.seen, self._sources, self._rays, counted, pull
         )
         rays.pull_back(lens.planes, lens.varying, seeds, v, family, slopes)
-        return fit, Scene(
+        return fit, self._by_scene(scene, slopes, by_variance)
+
+    def caustic_normal(self, scene: Scene, lost: Bools) -> Scene:
+        """Roughly, how the parameters move a source across the caustic where it lost images.
+
+        The scene is the one that `gradient` saw last, and `lost` the images that it did not find.
+        """
+        seen, sources, slopes = self.seen, self._sources, self._no_slopes()
+        first = int(np.argmax(lost))
+        family = np.flatnonzero(seen.family == seen.family[first])
+        through = np.ascontiguousarray(sources.rays[:, family])
+        jacobian = sources.rays[rays.JACOBIAN : rays.SOURCE_K, first].reshape(2, 2)
+        across = np.linalg.svd(np.nan_to_num(jacobian))[0][:, 1]
+        towards = sources.spread[:, seen.family[first]].reshape(2, 2) @ across
+        v = (towards @ sources.weight[:, family].T.reshape(-1, 2, 2)).T
+        v = np.ascontiguousarray(v - np.outer(across, lost[family] / lost[family].sum()))
+        rays.pull_back(self.lens.planes, self.lens.varying, through, v, seen.family[family], slopes)
+        return self._by_scene(scene, slopes, 0.0)
+
+    def _no_slopes(self) -> rays.Slopes:
+        planes, table = len(self.lens.z), np.zeros(self.lens.varying.shape)
+        return rays.Slopes(table, np.zeros(planes), np.zeros(planes), np.zeros(len(self._k)))
+
+    def _by_scene(self, scene: Scene, slopes: rays.Slopes, by_variance: float) -> Scene:
+        return Scene(
             slopes.table.take(self._rows, axis=0)[:, :COLUMNS],
             (slopes.source_k * self._k_by_z)[: len(scene.z)],
             self._by_cosmology(scene, slopes),
@@ -107,15 +139,15 @@ class NativeEngine:
         """Stand-ins for the whitened residuals that need no image to be found."""
         sources = self._locate(scene)
         terms = self._further_terms(self.seen.position, exact=False) if self._further else []
-        offsets = images.linear_residuals(self.seen, sources, softening)
+        offsets = linear_residuals(self.seen, sources, softening)
         return np.concatenate([offsets, *(term.residuals for term in terms)])
 
-    def _locate(self, scene: Scene) -> images.Sources:
+    def _locate(self, scene: Scene) -> Sources:
         self.lens.load(scene)
         if (key := scene.z.tobytes() + scene.cosmology.tobytes()) != self._distances_of:
             self._distances_of, self._z = key, np.concatenate((scene.z, self._critical_z))
             _, self._k, self._k_by_z = wavefronts(scene.cosmology, self._z)
-        return images.locate_sources(self.lens.planes, self.seen, self._k, scene.extra_error[0])
+        return locate_sources(self.lens.planes, self.seen, self._k, scene.extra_error[0])
 
     def _further_terms(self, position: Floats, exact: bool) -> list[constraints.Term]:
         lens, k, terms = self.lens, self._k, []

@@ -17,6 +17,11 @@ def store(rows: Floats, first: int, i: int, m: Matrix) -> None:
 
 
 @inline
+def diagonal(value: float) -> Matrix:
+    return value, 0.0, 0.0, value
+
+
+@inline
 def det(m: Matrix) -> float:
     return m[0] * m[3] - m[1] * m[2]
 

@@ -1,0 +1,170 @@
+"""The lens equation: one distinct model image for each observed one.
+
+Newton's method starts at each observed position. An image is found if that converges to a solution
+of the same parity which no nearer sibling holds. Near a fold it may not, although the model makes
+the image, so there is a second look for a free solution within REACH. Failing that, it is lost.
+"""
+
+from math import sqrt
+
+import numpy as np
+
+from hpc_lens.arrays import Bools, Floats
+from hpc_lens.engines.native.matrices import (
+    add,
+    apply,
+    det,
+    diagonal,
+    dot,
+    inverse,
+    load,
+    product,
+    store,
+)
+from hpc_lens.engines.native.rays import JACOBIAN, SOURCE_K, THETA, Planes, new_rays, nudge, trace
+from hpc_lens.engines.native.sources import Observed, Sources, shortfall
+from hpc_lens.jit import inline, kernel
+
+LONGEST_STEP = 0.5  # arcsec; a longer Newton step could reach another image
+MOST_STEPS = 40
+SAME_IMAGE = 1e-3  # arcsec
+REACH = 3.0  # arcsec
+
+
+@kernel
+def _newton(
+    planes: Planes, seen: Observed, sources: Sources, rays: Floats, pending: Bools, shun: Floats,
+    tolerance: float,
+) -> None:  # fmt: skip
+    """Move the pending rays, which are traced, and clear the flag of each that converges.
+
+    A ray is kept from the solution in its column of `shun`, if finite, by deflation.
+    """
+    n = len(pending)
+    active, previous, count = np.empty(n, np.int64), np.empty((5, n)), 0
+    for i in range(n):
+        active[count] = i
+        count += pending[i]
+    for step in range(MOST_STEPS):
+        going = 0
+        for a in range(count):
+            i = active[a]
+            jacobian = load(rays, JACOBIAN, i)
+            m = inverse(jacobian)
+            dx, dy = apply(m, *shortfall(sources, rays, i, seen.family[i]))
+            squared, bend = dx * dx + dy * dy, 1e4
+            if step:  # the relative change of the Jacobian per arcsec, over the last step
+                change = add(product(m, load(previous, 0, i)), diagonal(-1.0))
+                bend = 0.05 + sqrt(dot(change, change) / previous[4, i])
+            if min(bend, 1e4) * squared < tolerance:  # this step leaves an error of half that
+                nudge(planes, rays, i, dx, dy)
+                pending[i] = False
+            elif squared < np.inf:
+                cut, ex, ey = 1.0, rays[THETA, i] - shun[0, i], rays[THETA + 1, i] - shun[1, i]
+                if abs(ex) < np.inf:
+                    cut = 1 / (1 + (dx * ex + dy * ey) / (ex * ex + ey * ey))
+                if cut * cut * squared > LONGEST_STEP**2:
+                    cut *= LONGEST_STEP / sqrt(cut * cut * squared)
+                rays[THETA, i] += cut * dx
+                rays[THETA + 1, i] += cut * dy
+                store(previous, 0, i, jacobian)
+                previous[4, i], active[going] = cut * cut * squared, i
+                going += 1
+        count = going
+        if count == 0:
+            break
+        fresh = new_rays(planes, count)
+        for a in range(count):
+            for row in range(SOURCE_K, THETA + 2):
+                fresh[row, a] = rays[row, active[a]]
+        trace(planes, fresh)
+        for row in range(len(rays)):
+            for a in range(count):
+                rays[row, active[a]] = fresh[row, a]
+
+
+@inline
+def _chi2(seen: Observed, sources: Sources, i: int, rays: Floats, ray: int) -> float:
+    """Of image i, if it were at that ray."""
+    dx, dy = rays[THETA, ray] - seen.position[0, i], rays[THETA + 1, ray] - seen.position[1, i]
+    return dot(load(sources.precision, 0, i), (dx * dx, dx * dy, dx * dy, dy * dy))
+
+
+@inline
+def _apart(a: Floats, i: int, b: Floats, j: int) -> float:
+    """The squared angle between two rays."""
+    return (a[THETA, i] - b[THETA, j]) ** 2 + (a[THETA + 1, i] - b[THETA + 1, j]) ** 2
+
+
+@inline
+def _aim_past_sibling(seen: Observed, sources: Sources, rays: Floats, lost: Bools, i: int) -> int:
+    """Restart a lost ray beside its nearest found sibling, which is returned, or else -1.
+
+    The sibling's partner across a fold lies along the direction that is magnified most.
+    """
+    nearest, least = -1, (2 * REACH) ** 2
+    for j in range(seen.first[seen.family[i]], seen.first[seen.family[i] + 1]):
+        if not lost[j] and _apart(sources.rays, i, rays, j) < least:
+            nearest, least = j, _apart(sources.rays, i, rays, j)
+    if nearest >= 0:
+        m = inverse(load(rays, JACOBIAN, nearest))
+        dx = seen.position[0, i] - seen.position[0, nearest]
+        dy = seen.position[1, i] - seen.position[1, nearest]
+        dx, dy = apply(product(m, m), dx + 1e-9, dy)
+        scale = 0.3 / sqrt(dx * dx + dy * dy)
+        rays[THETA, i] = rays[THETA, nearest] + scale * dx
+        rays[THETA + 1, i] = rays[THETA + 1, nearest] + scale * dy
+    return nearest
+
+
+@kernel
+def solve(
+    planes: Planes, seen: Observed, sources: Sources, tolerance: float
+) -> tuple[Floats, Bools, Floats]:
+    """The rays through the model's images, which are lost, and each chi2 (zero if lost)."""
+    n = len(seen.family)
+    rays, lost, shun = sources.rays.copy(), np.ones(n, np.bool_), np.full((2, n), np.inf)
+    pending, doubtful = np.ones(n, np.bool_), np.zeros(len(seen.first), np.bool_)
+    for look in range(2):
+        tried = pending.copy()
+        _newton(planes, seen, sources, rays, pending, shun, tolerance)
+        for i in range(n):
+            if not tried[i]:
+                continue
+            flipped = det(load(rays, JACOBIAN, i)) * det(load(sources.rays, JACOBIAN, i)) < 0
+            far = _apart(rays, i, sources.rays, i) > REACH**2
+            lost[i] = pending[i] or (far and (flipped or look > 0))
+            for j in range(seen.first[seen.family[i]], seen.first[seen.family[i] + 1]):
+                if j != i and not (lost[i] or lost[j]) and _apart(rays, i, rays, j) < SAME_IMAGE**2:
+                    nearer = _chi2(seen, sources, i, rays, i) < _chi2(seen, sources, j, rays, j)
+                    lost[j if nearer else i] = doubtful[seen.family[i]] = True
+            doubtful[seen.family[i]] |= flipped or lost[i]
+
+        again = False
+        for i in range(n):
+            sibling = (
+                _aim_past_sibling(seen, sources, rays, lost, i) if lost[i] and look < 1 else -1
+            )
+            pending[i] = sibling >= 0
+            if pending[i]:
+                again, shun[0, i], shun[1, i] = True, rays[THETA, sibling], rays[THETA + 1, sibling]
+                one = new_rays(planes, 1)
+                for row in range(SOURCE_K, THETA + 2):
+                    one[row, 0] = rays[row, i]
+                trace(planes, one)
+                for row in range(len(rays)):
+                    rays[row, i] = one[row, 0]
+        if not again:
+            break
+
+    # Where parity could not say which image is which, distance does.
+    chi2 = np.zeros(n)
+    for i in range(n):
+        for j in range(i + 1, seen.first[seen.family[i] + 1] if doubtful[seen.family[i]] else 0):
+            kept = _chi2(seen, sources, i, rays, i) + _chi2(seen, sources, j, rays, j)
+            swapped = _chi2(seen, sources, i, rays, j) + _chi2(seen, sources, j, rays, i)
+            if swapped < kept and not (lost[i] or lost[j]):
+                for row in range(len(rays)):
+                    rays[row, i], rays[row, j] = rays[row, j], rays[row, i]
+        chi2[i] = 0.0 if lost[i] else _chi2(seen, sources, i, rays, i)
+    return rays, lost, chi2

@@ -1,0 +1,125 @@
+"""Where the sources are: each is a mean of its back-traced images, with matrix weights Q.
+
+- barycentre: Q = 1.
+- weighted: Q = |magnification|.
+- marginalised: Q is the inverse of the image's position covariance C, carried to the source plane.
+  The likelihood peaks at that mean if the lens is linear across each image's offset, and its
+  integral over the source is then the peak times 2 pi / sqrt(det sum Q).
+"""
+
+from math import log, pi, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Floats, Ints
+from hpc_lens.engines.native.matrices import (
+    add,
+    apply,
+    det,
+    diagonal,
+    inverse,
+    load,
+    product,
+    store,
+    transpose,
+)
+from hpc_lens.engines.native.rays import BETA, JACOBIAN, SOURCE_K, THETA, Planes, new_rays, trace
+from hpc_lens.jit import inline, kernel
+
+BARYCENTRE, WEIGHTED, MARGINALISED = range(3)
+
+BEND = 0.02
+"""A cluster's typical d^2 beta / d theta^2, per arcsec. An error sigma moves a source by BEND
+sigma^2 even on a critical line, where the linear term vanishes and Q would be infinite."""
+
+
+class Observed(NamedTuple):
+    position: Floats
+    """(2, images), family by family."""
+    covariance: Floats
+    """(4, images)."""
+    first: Ints
+    """Where each family starts, and the number of images."""
+    family: Ints
+    mode: int
+
+
+class Sources(NamedTuple):
+    rays: Floats
+    """Through the observed positions."""
+    precision: Floats
+    """(4, images): C^-1, with the extra error."""
+    weight: Floats
+    """(4, images): Q."""
+    position: Floats
+    """(2, families)."""
+    spread: Floats
+    """(4, families): the inverse of sum Q."""
+    log_norm: float
+    """The Gaussians' normalisation, and what integrating over the sources adds to it."""
+
+
+@kernel
+def locate_sources(planes: Planes, seen: Observed, k: Floats, extra_error: float) -> Sources:
+    n, families = len(seen.family), len(seen.first) - 1
+    rays = new_rays(planes, n)
+    for i in range(n):
+        rays[THETA, i], rays[THETA + 1, i] = seen.position[0, i], seen.position[1, i]
+        rays[SOURCE_K, i] = k[seen.family[i]]
+    trace(planes, rays)
+
+    precision, weight = np.empty((4, n)), np.empty((4, n))
+    position, spread = np.empty((2, families)), np.empty((4, families))
+    log_norm = 0.0
+    for f in range(families):
+        total, x, y = diagonal(0.0), 0.0, 0.0
+        for i in range(seen.first[f], seen.first[f + 1]):
+            c, a = (
+                add(load(seen.covariance, 0, i), diagonal(extra_error**2)),
+                load(rays, JACOBIAN, i),
+            )
+            q = diagonal(1.0)
+            if seen.mode == WEIGHTED:
+                q = diagonal(1 / abs(det(a)))
+            elif seen.mode == MARGINALISED:
+                floor = diagonal((BEND * (c[0] + c[3]) / 2) ** 2)
+                q = inverse(add(product(a, product(c, transpose(a))), floor))
+            log_norm -= log(det(c)) / 2 + log(2 * pi)
+            store(precision, 0, i, inverse(c))
+            store(weight, 0, i, q)
+            qx, qy = apply(q, rays[BETA, i], rays[BETA + 1, i])
+            total, x, y = add(total, q), x + qx, y + qy
+        store(spread, 0, f, inverse(total))
+        position[0, f], position[1, f] = apply(inverse(total), x, y)
+        if seen.mode == MARGINALISED:
+            log_norm += log(2 * pi) - log(det(total)) / 2
+    return Sources(rays, precision, weight, position, spread, log_norm)
+
+
+@inline
+def shortfall(sources: Sources, rays: Floats, i: int, family: int) -> tuple[float, float]:
+    """From where a ray lands to its source."""
+    source = sources.position
+    return source[0, family] - rays[BETA, i], source[1, family] - rays[BETA + 1, i]
+
+
+@kernel
+def linear_residuals(seen: Observed, sources: Sources, softening: float) -> Floats:
+    """Whitened image offsets after one Newton step, with magnifications held under 1 / softening.
+
+    Unlike the true offsets these exist for every model, so a search can start from anywhere.
+    """
+    out = np.empty(2 * len(seen.family))
+    for i in range(len(seen.family)):
+        a = load(sources.rays, JACOBIAN, i)
+        softened = add(product(transpose(a), a), diagonal(softening**2))
+        # Its inverse square root is A^-1 but for a rotation, with no sign to flip.
+        root = sqrt(det(softened))
+        norm = sqrt(softened[0] + softened[3] + 2 * root)
+        m = inverse(add(softened, diagonal(root)))
+        dx, dy = apply(m, *shortfall(sources, sources.rays, i, seen.family[i]))
+        w = load(sources.precision, 0, i)
+        out[2 * i] = norm * (w[0] * dx + w[1] * dy) / sqrt(w[0])
+        out[2 * i + 1] = norm * dy * sqrt(det(w) / w[0])
+    return out
