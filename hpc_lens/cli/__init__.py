@@ -17,7 +17,7 @@ from hpc_lens.runtime import launcher
 COMMANDS = (
     "example", "simulate", "check", "evaluate", "convert",
     "run", "submit", "doctor",
-    "summary", "report", "maps", "predict", "export",
+    "summary", "report", "maps", "predict", "export", "cosmology",
 )  # fmt: skip
 
 

@@ -4,10 +4,10 @@ from math import ceil
 
 import numpy as np
 
-from hpc_lens.arrays import Floats, Ints
+from hpc_lens.arrays import Bools, Floats, Ints
 from hpc_lens.errors import InputError
 from hpc_lens.shear.grid import Grid
-from hpc_lens.shear.model import MAX_BAND_POWERS, ShearModel, Spectra
+from hpc_lens.shear.model import MAX_BAND_POWERS, ShearModel, Spectra, Theory
 
 
 class Bands:
@@ -87,9 +87,19 @@ class Bands:
         matrices[..., self.rows, self.columns] = matrices[..., self.columns, self.rows] = elements
         return matrices
 
-    def measure(self, modes: Floats, grid: Grid) -> Floats:
-        """(all bands, p, p): the band powers of given modes, with no account of noise or mask."""
-        scaled = modes[:, self.order] * (grid.side / np.sqrt(self.shape))
+    def with_leakage(self, e_modes: Floats, which: slice | Bools) -> Floats:
+        """(bands, p, p): the powers of a pure E field, whose only B modes come from aliasing."""
+        bins, leakage = self.bins, self.leakage[which]
+        powers = np.zeros((len(leakage), 2 * bins, 2 * bins))
+        powers[:, :bins, :bins] = e_modes
+        powers[:, bins:, bins:] = e_modes * leakage[:, None, None]
+        return powers
+
+    def noiseless(self, shear: Floats, grid: Grid) -> Floats:
+        """(all bands, p, p): the band powers of a whole map, with no mask and no noise."""
+        filled = np.prod(grid.data_shape) / grid.ell.size
+        modes = grid.to_modes(grid.pad(shear - shear.mean(axis=(-1, -2), keepdims=True)))
+        scaled = modes[:, self.order] * (grid.side / np.sqrt(self.shape * filled))
         parts = np.split(scaled, self.starts[1:-1], axis=1)
         return np.array([part @ part.T / part.shape[1] for part in parts])
 
@@ -115,6 +125,18 @@ def lay_out(model: ShearModel) -> tuple[Grid, Bands]:
     grid = Grid(model.noise.shape[1:], model.pixel, model.spectra)
     observed = np.isfinite(model.noise).sum(axis=(1, 2)).min() / grid.ell.size
     return grid, Bands(grid, model.spectra, model.bins, observed)
+
+
+def covered_bands(theory: Theory, bands: Bands) -> Bools:
+    """Which of the reported bands lie within the theory's scale cuts."""
+    low, high = bands.edges[:-1], bands.edges[1:]
+    covered = (low >= theory.ell_min) & (high <= (theory.ell_max or np.inf))
+    if not covered.any():
+        raise InputError(
+            "no band lies wholly between the cosmology's ell_min and ell_max; the bands' edges "
+            f"are {', '.join(f'{edge:.0f}' for edge in bands.edges)}"
+        )
+    return covered
 
 
 def _elements(bins: int, modes: str) -> tuple[Ints, Ints]:

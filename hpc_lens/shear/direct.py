@@ -3,64 +3,41 @@
 import numpy as np
 
 from hpc_lens.arrays import Floats
-from hpc_lens.shear.emulator import Emulator, covered_bands
+from hpc_lens.shear.bands import covered_bands
+from hpc_lens.shear.emulator import Emulator
 from hpc_lens.shear.gibbs import Gibbs
-from hpc_lens.shear.matrices import log_wisharts
+from hpc_lens.shear.metropolis import Metropolis
 from hpc_lens.shear.model import Theory
 
-PROPOSALS = 10
+PROPOSALS = 12
 """Metropolis steps in each sweep."""
 
 
-def with_leakage(e_modes: Floats, leakage: Floats) -> Floats:
-    """(..., bands, p, p): the powers of a pure E field, whose only B modes come from aliasing."""
-    bins = e_modes.shape[-1]
-    powers = np.zeros((*e_modes.shape[:-2], 2 * bins, 2 * bins))
-    powers[..., :bins, :bins] = e_modes
-    powers[..., bins:, bins:] = e_modes * leakage[:, None, None]
-    return powers
-
-
 class DirectCosmology:
-    """The `Predictor` of a theory: Metropolis steps under p(theta | u), with s integrated out."""
+    """The `Predictor` of a theory: it moves under p(theta | u), with the signal integrated out."""
 
     def __init__(self, theory: Theory, emulator: Emulator, gibbs: Gibbs) -> None:
-        bands = gibbs.bands
+        self._bands = bands = gibbs.bands
         self.covered = np.zeros(len(bands.counts), dtype=bool)
         self.covered[bands.reported] = covered_bands(theory, bands)
-        self._emulator = emulator
-        self._low, self._high = emulator.bounds.T
-        self._leakage = bands.leakage[self.covered]
-        self._to_power = gibbs.to_power[self.covered]
-        self._counts = gibbs.counts[self.covered]
+        self._emulator, self._to_power = emulator, gibbs.to_power[self.covered]
+        shares = self._blocks(bands.with_leakage(np.ones((bands.bins,) * 2), self.covered))
+        counts = np.tile(gibbs.counts[self.covered], (2, 1))
+        self._walk = Metropolis(emulator, shares / self._blocks(self._to_power), counts)
+        self.start, self.proposal = self._walk.start, self._walk.proposal
 
-    def start(self, rng: np.random.Generator) -> Floats:
-        return rng.uniform(self._low, self._high)
+    def _blocks(self, matrices: Floats) -> Floats:
+        bins = self._bands.bins
+        return np.stack([matrices[:, :bins, :bins], matrices[:, bins:, bins:]])
 
     def powers(self, theta: Floats) -> Floats:
-        return with_leakage(self._emulator(theta), self._leakage) / self._to_power
-
-    def proposal(self, theta: Floats) -> Floats:
-        """A root of the covariance that the Fisher matrix at theta and the prior's widths give."""
-        widths = self._high - self._low
-        steps = 1e-4 * widths * np.where(theta > self._low + widths / 2, -1, 1)
-        centre = self.powers(theta)
-        slopes = (self.powers(theta + np.diag(steps)) - centre) / steps[:, None, None, None]
-        whitened = np.linalg.solve(centre + np.eye(centre.shape[-1]), slopes)
-        fisher = np.einsum("b,mbij,nbji->mn", self._counts / 2, whitened, whitened)
-        return np.linalg.cholesky(np.linalg.inv(fisher + np.diag(12 / widths**2)))
+        # Neighbouring bins are so correlated that the table's error could make a power negative.
+        values, vectors = np.linalg.eigh(self._emulator(theta))
+        values = np.maximum(values, 1e-8 * values[:, -1:])
+        e_modes = (vectors * values[:, None]) @ vectors.swapaxes(1, 2)
+        return self._bands.with_leakage(e_modes, self.covered) / self._to_power
 
     def update(
         self, theta: Floats, proposal: Floats, scatter: Floats, rng: np.random.Generator
     ) -> Floats:
-        # Steps of mixed lengths follow a curved degeneracy, whose width the Fisher matrix misses.
-        lengths = 2.4 / np.sqrt(len(theta)) * 4 ** rng.uniform(-1, 0.25, (PROPOSALS, 1))
-        steps = lengths * rng.standard_normal((PROPOSALS, len(theta))) @ proposal.T
-        current = log_wisharts(self.powers(theta), scatter, self._counts)
-        for step, slack in zip(steps, rng.standard_exponential(PROPOSALS), strict=True):
-            trial = theta + step
-            if ((self._low < trial) & (trial < self._high)).all():
-                log_p = log_wisharts(self.powers(trial), scatter, self._counts)
-                if log_p > current - slack:
-                    theta, current = trial, log_p
-        return theta
+        return self._walk.walk(theta, proposal, self._blocks(scatter), PROPOSALS, rng)[0]

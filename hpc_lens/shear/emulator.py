@@ -3,19 +3,19 @@
 The spectra are exactly quadratic in the alignment amplitude, which so needs no table.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import CubicSpline
 
-from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.arrays import Floats, Ints
 from hpc_lens.errors import InputError
-from hpc_lens.shear.bands import Bands
+from hpc_lens.sampling.protocol import Pool, State
+from hpc_lens.shear.bands import Bands, covered_bands, lay_out
 from hpc_lens.shear.grid import Grid
-from hpc_lens.shear.model import Theory
+from hpc_lens.shear.model import ShearModel, Theory
 from hpc_lens.shear.theory import spectrum_terms
 
 TOLERANCE = 1e-3
@@ -26,20 +26,10 @@ _LOGARITHMIC = ("omega_m", "s8")
 Map = Callable[[Callable[[Any], Floats], Iterable[Any]], Iterable[Floats]]
 
 
-def covered_bands(theory: Theory, bands: Bands) -> Bools:
-    """Which of the reported bands lie within the theory's scale cuts."""
-    low, high = bands.edges[:-1], bands.edges[1:]
-    covered = (low >= theory.ell_min) & (high <= (theory.ell_max or np.inf))
-    if not covered.any():
-        raise InputError(
-            "no band lies wholly between the cosmology's ell_min and ell_max; the bands' edges "
-            f"are {', '.join(f'{edge:.0f}' for edge in bands.edges)}"
-        )
-    return covered
-
-
 def band_averaging(grid: Grid, bands: Bands) -> tuple[Floats, Floats]:
     """A few multipoles, and the matrix that turns a smooth spectrum at them into band powers."""
+    from scipy.interpolate import CubicSpline
+
     low, high = grid.reach
     ell = np.geomspace(low, high, int(6 * np.log(high / low)))
     fine = np.geomspace(low, high, 12 * len(ell))
@@ -71,6 +61,22 @@ class Emulator:
         amplitude = theta[..., self._amplitude, None, None, None] if a is None else a
         aligned = terms[..., 1, :, :, :] + amplitude * terms[..., 2, :, :, :]
         return lensing + amplitude * aligned * _scale(lensing)
+
+    def state(self) -> State:
+        return {"emulator_orders": self.orders, "emulator": self.coefficients}
+
+
+def restore(theory: Theory, state: Mapping[str, np.ndarray]) -> Emulator:
+    return Emulator(theory, state["emulator_orders"], state["emulator"])
+
+
+def tabulate(model: ShearModel, pool: Pool, state: State | None) -> Emulator:
+    """A resumed run keeps its table, so that its chain does not depend on pyccl's version."""
+    if model.theory is None or model.z is None or model.dndz is None:
+        raise InputError("a cosmology needs a theory, and each bin's redshift distribution")
+    if state is not None:
+        return restore(model.theory, state)
+    return build_emulator(model.theory, model.z, model.dndz, *lay_out(model), pool.map)
 
 
 def build_emulator(

@@ -17,7 +17,8 @@ from hpc_lens.shear.grid import hartley
 from hpc_lens.shear.model import ShearModel
 from hpc_lens.shear.powers import slice_powers, wishart_powers
 
-RELAXATION = 0.8
+RELAXATION = 0.85
+"""How far each Gaussian draw overshoots its mean. Anything from 0.7 to 0.95 does about as well."""
 MEAN_SHEAR = 0.1
 """The prior standard deviation of each component's mean, which absorbs an additive bias."""
 
@@ -80,7 +81,6 @@ class Gibbs:
         self.ranks[0] = 0
         # A proper prior: no band alone may give the shear unit variance.
         self.ceilings = (grid.ell.size / self.counts)[:, None] / np.tile(tau, 2)
-        self.relaxation = RELAXATION
         self.predictor: Predictor | None = None
         self._mean_power = np.diag(MEAN_SHEAR**2 * grid.ell.size / np.tile(tau, 2))
         self._axes = grid.cos[bands.order], grid.sin[bands.order]
@@ -108,7 +108,9 @@ class Gibbs:
         # The mask starts full of power: an empty one would hold the spectra low for long.
         spread = np.sqrt(np.einsum("bii->ib", powers)).repeat(self.bands.counts, axis=1)
         signal = spread * rng.standard_normal(spread.shape)
-        signal[:, 0] = 0
+        mean = (self.data * self.weight[:, None]).sum(-1).T / self.weight.sum(-1)
+        cos, sin = self._axes[0][0], self._axes[1][0]
+        signal[:, 0] = np.ravel([[cos, sin], [-sin, cos]] @ mean) * np.sqrt(signal.shape[1])
         chain = Chain(signal, np.zeros_like(self.data), powers, theta, proposal)
         self._draw_messenger(chain, 0.0, rng)
         self._draw_signal(chain, rng)
@@ -117,9 +119,18 @@ class Gibbs:
 
     def rough_powers(self) -> Floats:
         """(bands, p): the weighted data's auto-powers less their noise, blind to mode coupling."""
-        self._to_modes(self.data * self.weight[:, None])
+        seen = np.einsum("bii->bi", self.pseudo_spectra(self.data * self.weight[:, None]))
         first, second = (np.tile(np.mean(self.weight**n, axis=1), 2) for n in (1, 2))
-        return (self.bands.mean(self._modes**2).T - first) / second
+        return (seen - first) / second
+
+    def pseudo_spectra(self, weighted: Floats) -> Floats:
+        """(bands, p, p): the mean products of the modes of maps that are multiplied by `weight`.
+
+        Their mean shear is removed first, or the mask would spread it over all bands.
+        """
+        mean = weighted.sum(axis=-1) / self.weight.sum(axis=-1, keepdims=True)
+        self._to_modes(weighted - mean[..., None] * self.weight[:, None])
+        return fields.scatter_matrices(self._modes, self.bands.starts) / self.counts[:, None, None]
 
     def warm_up_sweeps(self, collapsed: bool) -> int:
         """Several times the longest memory of a chain.
@@ -129,11 +140,12 @@ class Gibbs:
         """
         masked = 1 - self.weight.mean(axis=1).min()
         diffusion = masked * max(self.rough_powers()[1:].max(), 0)
-        return int(160 + 2 * diffusion if collapsed else 160 + 8 * diffusion + self.counts.max())
+        memory = 2 * diffusion if collapsed else 8 * diffusion + self.counts.max()
+        return 160 + int(min(memory, 20_000))
 
     def collapsed(self, chain: Chain, rng: np.random.Generator) -> Floats:
         """One sweep that draws C with the signal integrated out. Returns the scatter of u."""
-        starts, relax = self.bands.starts, self.relaxation
+        starts, relax = self.bands.starts, RELAXATION
         self._draw_messenger(chain, relax, rng)
         fields.bridge(self._modes, chain.signal, self.gain, rng)
         scatter = fields.scatter_matrices(self._modes, starts)
@@ -168,7 +180,7 @@ class Gibbs:
 
     def maps(self, chain: Chain) -> tuple[Floats, float]:
         """(bins, 4, ny, nx): gamma_1, gamma_2, kappa_E and kappa_B; and ln p(d | s)."""
-        signal = self._to_pixels(chain.signal)
+        signal = self.to_pixels(chain.signal)
         log_likelihood = -0.5 * np.sum(self.weight[:, None] * (self.data - signal) ** 2)
         self._modes[:, self.bands.order] = chain.signal * self.gain
         both = self._squared(signal), self.grid.to_convergence(self._modes)
@@ -178,7 +190,8 @@ class Gibbs:
     def _squared(self, flat: Floats) -> Floats:
         return flat.reshape(-1, 2, *self.grid.shape)
 
-    def _to_pixels(self, signal: Floats) -> Floats:
+    def to_pixels(self, signal: Floats) -> Floats:
+        """A chain's signal as (bins, 2, pixels), in a buffer that the next transform reuses."""
         fields.disperse(signal, self.bands.order, *self._gained_axes, self._pixels)
         hartley(self._squared(self._pixels), out=self._squared(self._pixels))
         return self._pixels
@@ -189,7 +202,7 @@ class Gibbs:
 
     def _draw_messenger(self, chain: Chain, relax: float, rng: np.random.Generator) -> None:
         """Update the chain's t, and leave its modes in `_modes`."""
-        signal = self._to_pixels(chain.signal)
+        signal = self.to_pixels(chain.signal)
         fields.draw_messenger(chain.messenger, signal, self.data, self.weight, relax, rng)
         self._to_modes(chain.messenger)
 

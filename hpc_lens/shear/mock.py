@@ -65,7 +65,9 @@ def survey(
     spectra = spectra or Spectra()
     rng = np.random.default_rng(seed)
     finer = 4 if side <= 128 else 2
-    truth = lensing_field(spectrum, side, PIXEL, rng, finer=finer, larger=2 if spectra.padding else 1)
+    truth = lensing_field(
+        spectrum, side, PIXEL, rng, finer=finer, larger=2 if spectra.padding else 1
+    )
     counts = rng.poisson(density * PIXEL**2, (len(truth), side, side)) * ~star_mask(side, 0.15, rng)
     noise = np.where(counts, SHAPE_NOISE**2 / np.maximum(counts, 1), np.inf)
     model = ShearModel(observe(truth[:, :2], noise, rng), noise, PIXEL, spectra=spectra)

@@ -1,6 +1,6 @@
 """Gridded shear data and the choices that define their posterior, as plain data."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -53,6 +53,10 @@ class Theory:
     ell_max: float | None = None
     """Only the bands that lie between these multipoles constrain the parameters."""
 
+    @property
+    def names(self) -> list[str]:
+        return [f"cosmology.{name}" for name in self.free]
+
 
 @dataclass(frozen=True, eq=False)
 class ShearModel:
@@ -72,6 +76,11 @@ class ShearModel:
     z: Floats | None = None
     dndz: Floats | None = None
     """(bins, len(z)): the redshift distributions, where known, in any normalisation."""
+    photometric: bool = False
+    """Whether those distributions are only histograms of photometric redshifts."""
+    draws: Floats | None = None
+    """(2, draws, band powers): the chain and scatter of an earlier run of these maps. If given,
+    the theory is fitted to them, as a second step."""
     sweeps_per_step: int = 8
     notes: tuple[str, ...] = ()
     """What the reader did with the input."""
@@ -80,3 +89,12 @@ class ShearModel:
     @property
     def bins(self) -> int:
         return len(self.shear)
+
+    def with_theory(self, theory: Theory) -> "ShearModel":
+        warnings = self.warnings
+        if self.photometric:
+            warnings += (
+                "the redshift distributions are histograms of photometric redshifts, which biases "
+                "the cosmology: give calibrated ones as `redshifts`",
+            )
+        return replace(self, theory=theory, warnings=warnings)

@@ -170,8 +170,7 @@ def slice_powers(
         if p:
             block, own = corner(powers[band], p), corner(scatter[band], p)
             alpha = 0.0 if flat else (p - 1) / 2
-            for _ in range(PASSES):
-                _slice_band(block, own, counts[band], alpha, ceilings[band], rng)
+            _slice_band(block, own, counts[band], alpha, ceilings[band], rng)
             _keep(powers[band], block, ceilings[band])
 
 
@@ -205,6 +204,3 @@ def wishart_powers(
             gain = log_correlation(block) - log_correlation(corner(powers[band], p))
             if alpha * gain > -rng.standard_exponential():
                 _keep(powers[band], block, ceilings[band])
-
-
-PASSES = 1

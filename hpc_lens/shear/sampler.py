@@ -9,17 +9,18 @@ import numpy as np
 
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
-from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
+from hpc_lens.sampling.protocol import Draws, History, Pool, Sampler, Shared, State, stream
 from hpc_lens.shear.bands import lay_out
 from hpc_lens.shear.direct import DirectCosmology
-from hpc_lens.shear.emulator import Emulator, build_emulator
+from hpc_lens.shear.emulator import Emulator, tabulate
 from hpc_lens.shear.gibbs import Chain, Gibbs
 from hpc_lens.shear.model import ShearModel
 from hpc_lens.shear.moments import keeper, quantum
+from hpc_lens.shear.nulls import run_null_tests
 
 MOVES = ("collapsed", "gibbs")
 """The default scheme, and the paper's."""
-CHAINS = 4
+CHAINS, MAX_CHAINS = 4, 256
 PIECE = 4_000_000
 """Cells times sweeps in one piece of the warm-up: about half a second for each chain."""
 
@@ -52,6 +53,10 @@ class _Worker:
         if model.theory and emulator:
             self.gibbs.predict_with(DirectCosmology(model.theory, emulator, self.gibbs))
 
+    def stream(self, *key: int) -> np.random.Generator:
+        """Half of a sweep goes on random numbers, and SFC64 makes them fastest."""
+        return np.random.Generator(np.random.SFC64(stream(self.seed, *key).bit_generator.seed_seq))
+
     def step(self, chain: Chain, rng: np.random.Generator) -> Floats:
         for _ in range(self.model.sweeps_per_step):
             if self.moves == "collapsed":
@@ -63,7 +68,7 @@ class _Worker:
     def run(self, task: _Task) -> _Result:
         gibbs = self.gibbs
         if task.chain is None:
-            chain = gibbs.start(stream(self.seed, _START, task.index))
+            chain = gibbs.start(self.stream(_START, task.index))
         else:  # a pool without processes hands over the master's own arrays
             old = task.chain
             chain = replace(old, signal=old.signal.copy(), messenger=old.messenger.copy())
@@ -71,13 +76,13 @@ class _Worker:
             for step in task.steps:
                 if gibbs.predictor:
                     chain.proposal = gibbs.predictor.proposal(chain.theta)
-                self.step(chain, stream(self.seed, _WARM_UP, task.index, step))
+                self.step(chain, self.stream(_WARM_UP, task.index, step))
             return _Result(chain, [], None, {})
 
         sums = np.zeros(_sums_shape(self.model))
         result, unit = _Result(chain, [], sums, {}), quantum(self.model)
         for step in task.steps:
-            scatter = self.step(chain, stream(self.seed, _SAMPLE, task.index, step))
+            scatter = self.step(chain, self.stream(_SAMPLE, task.index, step))
             maps, log_likelihood = gibbs.maps(chain)
             if step in task.keep:
                 result.maps[step] = maps.astype(np.float32)
@@ -92,6 +97,12 @@ class _Worker:
 
 def _run(task: _Task) -> _Result:
     return task.worker.get().run(task)
+
+
+def chain_count(walkers: int | None) -> int:
+    if walkers is not None and not 2 <= walkers <= MAX_CHAINS:
+        raise InputError(f"a shear model needs --walkers from 2 to {MAX_CHAINS}, not {walkers}")
+    return walkers or CHAINS
 
 
 def _sums_shape(model: ShearModel) -> tuple[int, ...]:
@@ -110,32 +121,29 @@ class ShearSampler:
         self, model: ShearModel, moves: str | None = None, walkers: int | None = None, seed: int = 0
     ) -> None:
         self.model, self.moves, self.seed = model, moves or MOVES[0], seed
-        self.walkers = CHAINS if walkers is None else walkers
+        self.walkers = chain_count(walkers)
         if self.moves not in MOVES:
             raise InputError(f"a shear model's --moves is collapsed or gibbs, not {moves}")
         if self.moves == "gibbs" and model.theory:
             raise InputError("--moves gibbs samples band powers only: drop it to fit a cosmology")
-        if self.walkers < 2:
-            raise InputError("a shear model needs --walkers 2 or more, to compare its chains")
         self._grid, self._bands = lay_out(model)
         if model.theory:
-            self.names = [f"cosmology.{name}" for name in model.theory.free]
+            self.names = model.theory.names
             self.bounds = np.array(list(model.theory.free.values()))
         else:
             self.names = self._bands.names
             self.bounds = np.tile([-np.inf, np.inf], (len(self.names), 1))
         self.periods = np.zeros(len(self.names))
+        self._warmed, self._warm_up = 0, 1
 
     @property
     def stage(self) -> str:
         done = self._warmed / self._warm_up
         return "sampling" if done >= 1 else f"warming up, {done:.0%}"
 
-    _warmed, _warm_up = 0, 1
-
     def attach(self, pool: Pool, state: State | None) -> None:
         model, self._pool = self.model, pool
-        self._emulator = self._tabulate(state)
+        self._emulator = tabulate(model, pool, state) if model.theory else None
         self._worker = pool.share(partial(_Worker, model, self.moves, self.seed, self._emulator))
         self._chains: list[Chain | None] = [None] * self.walkers
         self._steps = self._warmed = 0
@@ -151,15 +159,6 @@ class ShearSampler:
         if self._warmed:
             parts = [state[part.name] for part in fields(Chain)]
             self._chains = [Chain(*arrays) for arrays in zip(*parts, strict=True)]
-
-    def _tabulate(self, state: State | None) -> Emulator | None:
-        """A resumed run keeps its table, so that its chain does not depend on pyccl's version."""
-        theory, z, dndz = self.model.theory, self.model.z, self.model.dndz
-        if theory is None or z is None or dndz is None:
-            return None
-        if state is None:
-            return build_emulator(theory, z, dndz, self._grid, self._bands, self._pool.map)
-        return Emulator(theory, state["emulator_orders"], state["emulator"])
 
     def advance(self, steps: int) -> Draws | None:
         if self._warmed < self._warm_up:
@@ -187,7 +186,9 @@ class ShearSampler:
 
     def _map(self, phase: int, steps: range, keepers: dict[int, int | None]) -> list[_Result]:
         tasks = [
-            _Task(self._worker, i, chain, phase, steps, tuple(s for s in keepers if keepers[s] == i))
+            _Task(
+                self._worker, i, chain, phase, steps, tuple(s for s in keepers if keepers[s] == i)
+            )
             for i, chain in enumerate(self._chains)
         ]
         results = self._pool.map(_run, tasks)
@@ -205,13 +206,20 @@ class ShearSampler:
         if self._warmed:
             for part in fields(Chain):
                 state[part.name] = np.array([getattr(chain, part.name) for chain in self._chains])
-        if self._emulator:
-            state["emulator_orders"] = self._emulator.orders
-            state["emulator"] = self._emulator.coefficients
-        return state
+        return state | (self._emulator.state() if self._emulator else {})
 
     def objections(self, history: History) -> list[str]:
         return []
 
     def finish(self, history: History) -> State:
-        return {}
+        draws = history.read("chain", slice(None, None, max(1, history.steps // 100)))
+        return {"null_tests": run_null_tests(self.model, draws, self.state(), self.seed)}
+
+
+def shear_sampler(model: ShearModel, moves: str | None, walkers: int | None, seed: int) -> Sampler:
+    """The sampler of a model's maps, or of its theory alone if it holds an earlier run's draws."""
+    if model.draws is None:
+        return ShearSampler(model, moves, walkers, seed)
+    from hpc_lens.shear.second_step_sampler import SecondStepSampler
+
+    return SecondStepSampler(model, chain_count(walkers), seed)

@@ -56,7 +56,7 @@ def star_mask(side: int, fraction: float, rng: np.random.Generator) -> Bools:
 
 
 def observe(shear: Floats, noise: Floats, rng: np.random.Generator) -> Floats:
-    """Shear (bins, 2, ny, nx) plus noise of variance (bins, ny, nx); zero where that is infinite."""
+    """Shear (bins, 2, ny, nx) plus noise of variance (bins, ny, nx), and zero under the mask."""
     seen = np.isfinite(noise)[:, None]
     spread = np.sqrt(np.where(seen, noise[:, None], 0))
     return seen * (shear + spread * rng.standard_normal(shear.shape))

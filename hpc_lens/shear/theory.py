@@ -96,7 +96,12 @@ def spectrum_terms(
 
             def project(first: Any, second: Any, power: Any) -> Floats:
                 return ccl.angular_cl(
-                    cosmology, first, second, ell, p_of_k_a=power, limber_integration_method="spline"
+                    cosmology,
+                    first,
+                    second,
+                    ell,
+                    p_of_k_a=power,
+                    limber_integration_method="spline",
                 )
 
             for i, j in combinations_with_replacement(range(len(dndz)), 2):

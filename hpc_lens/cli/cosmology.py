@@ -1,0 +1,48 @@
+"""`hpc-lens cosmology`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hpc_lens.cli import options
+
+
+def cosmology(
+    run_file: Annotated[Path, typer.Argument(metavar="RUN.h5", help="A shear run of band powers.")],
+    theory: Annotated[
+        Path, typer.Argument(metavar="THEORY", help="A TOML file with a [cosmology] table.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FIT.h5", help="Resumed, if it exists.")
+    ],
+    walkers: options.Walkers = None,
+    seed: options.Seed = None,
+    ess: options.Ess = 1000,
+    steps: options.Steps = None,
+    workers: options.Workers = None,
+    quiet: options.Quiet = False,
+) -> None:
+    """Fit a cosmology to a shear run's band powers, without sampling its maps again.
+
+    The output is a run like any other, for `summary`, `report` and `export`.
+    """
+    from hpc_lens import api
+    from hpc_lens.products.chain import check_not_run
+    from hpc_lens.products.shear_cosmology import second_step
+    from hpc_lens.products.summary import summary_text
+
+    source = api.open_run(run_file)
+    check_not_run(output, source)
+    result = api.sample(
+        second_step(source, theory),
+        output,
+        walkers=walkers,
+        seed=seed,
+        ess=ess,
+        steps=steps,
+        workers=workers,
+        truth=source.truth,
+        quiet=quiet,
+    )
+    print(summary_text(result, result.summary()))

@@ -1,0 +1,47 @@
+"""A shear run's posterior maps, as arrays and as one FITS file."""
+
+from importlib.metadata import version
+
+import numpy as np
+from astropy.io import fits
+
+from hpc_lens.errors import InputError
+from hpc_lens.products.run import Run
+from hpc_lens.products.shear_tables import shear_model
+from hpc_lens.runtime.output import AnyPath
+from hpc_lens.shear.moments import Maps, posterior_maps
+
+LAYERS = ("GAMMA1", "GAMMA2", "KAPPA", "KAPPA_B")
+
+
+def read_maps(run: Run) -> Maps:
+    """The posterior mean, variance and thinned sample of the shear and convergence."""
+    model = shear_model(run)
+    if model.draws is not None:
+        raise InputError("a second step samples no maps: use the run that it read", run.path)
+    run.require_steps()
+    return posterior_maps(model, run.results)
+
+
+def write_maps(run: Run, path: AnyPath) -> None:
+    """Each extension is a cube with one plane for each redshift bin."""
+    maps, model = read_maps(run), shear_model(run)
+    images = {}
+    for index, name in enumerate(LAYERS):
+        images[f"{name}_MEAN"] = maps.mean[:, index]
+        images[f"{name}_VAR"] = maps.variance[:, index]
+    images |= {f"{name}_DRAWS": maps.sample[:, :, index] for index, name in enumerate(LAYERS[:3])}
+    seen = np.isfinite(model.noise)
+    images["GAMMA1_DATA"], images["GAMMA2_DATA"] = np.where(
+        seen, model.shear.swapaxes(0, 1), np.nan
+    )
+    images["NOISE_VAR"] = np.where(seen, model.noise, np.nan)
+
+    primary = fits.PrimaryHDU()
+    primary.header["NDRAWS"] = maps.count, "Posterior draws in each mean and variance"
+    primary.header["CONVERGE"] = run.converged, "Whether the run has converged"
+    primary.header["CREATOR"] = f"hpc-lens {version('hpc-lens')}"
+    primary.header["COMMENT"] = "gamma1 > 0 stretches along x, and gamma2 > 0 along x = y."
+    cards = fits.Header.fromstring(model.wcs)
+    hdus = (fits.ImageHDU(np.float32(image), cards, name=name) for name, image in images.items())
+    fits.HDUList([primary, *hdus]).writeto(path)
