@@ -7,7 +7,7 @@ from math import log, pi
 import numpy as np
 
 from hpc_lens.engines.lenstool.chires import ROUNDING, Unreadable, parse_chires
-from hpc_lens.engines.lenstool.par import IMAGE_FILE, ParWriter, image_names, unscored
+from hpc_lens.engines.lenstool.par import IMAGE_FILE, ParWriter, doubtful, image_names, unscored
 from hpc_lens.engines.lenstool.program import PAR_FILE, Program
 from hpc_lens.engines.likelihood import image_term
 from hpc_lens.engines.probe import probe
@@ -65,24 +65,6 @@ class Scorer:
         return Fit(log_likelihood, float(chi2[~lost].sum()) + further, predicted, lost)
 
 
-def _doubtful_features(setup: Setup) -> dict[str, tuple[Setup, Setup]]:
-    """What this setup uses that some builds silently ignore, as two probes that differ in it."""
-    rows = [row for row, component in enumerate(setup.components) if component.profile == "shear"]
-    gamma, _, kappa = (setup.start.table[rows, :3] != 0).any(axis=0) | (
-        setup.varying.table[rows, :3].any(axis=0)
-    )
-    features = {}
-    if gamma:
-        features["external shear"] = probe(), probe(gamma=0.01)
-    if kappa:
-        features["external convergence"] = probe(), probe(kappa=0.01)
-    if len({component.z for component in setup.components}) > 1:
-        features["lens planes beyond the first"] = probe(), probe(z_galaxy=0.9)
-    if setup.source == "weighted":
-        features['source = "weighted" (forme -2)'] = probe(), probe(source="weighted")
-    return features
-
-
 class LenstoolEngine:
     def __init__(self, setup: Setup) -> None:
         if missing := unscored(setup):
@@ -94,7 +76,7 @@ class LenstoolEngine:
         # LENSTOOL takes 4 to 20 microseconds for each pair of a potential and an image.
         self.program = Program(seconds=30 + 1e-3 * len(setup.components) * len(setup.images))
         try:
-            ignored = [name for name, pair in _doubtful_features(setup).items() if self._same(pair)]
+            ignored = [name for name, how in doubtful(setup).items() if self._ignores(probe(**how))]
             if ignored:
                 raise InputError(
                     f"this LENSTOOL ({self.program.path}) ignores {' and '.join(ignored)}, which "
@@ -110,6 +92,8 @@ class LenstoolEngine:
     def close(self) -> None:
         self.program.close()
 
-    def _same(self, probes: tuple[Setup, Setup]) -> bool:
-        one, other = (Scorer(setup).score(self.program, setup.start) for setup in probes)
+    def _ignores(self, featured: Setup) -> bool:
+        one, other = (
+            Scorer(setup).score(self.program, setup.start) for setup in (probe(), featured)
+        )
         return bool(np.abs(one.predicted - other.predicted).max() < SAME_IMAGE)

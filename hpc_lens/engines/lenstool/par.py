@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from math import sqrt
 from string import ascii_letters
+from typing import Any
 
 import numpy as np
 
@@ -41,6 +44,10 @@ def is_round(image: Image) -> bool:
     return image.error_a == image.error_b
 
 
+def is_flat(cosmology: Floats) -> bool:
+    return bool(abs(cosmology[1] + cosmology[2] - 1) < 1e-12)
+
+
 def axis_errors(images: Sequence[Image]) -> Floats:
     """Each image's errors along x and y, for ellipses that lie along those axes."""
     pairs = [(i.error_b, i.error_a) if i.angle % 180 else (i.error_a, i.error_b) for i in images]
@@ -77,6 +84,39 @@ def unscored(setup: Setup) -> list[str]:
         "critical points without a direction": any(p.angle is None for p in setup.critical_points),
     }
     return [what for what, used in missing.items() if used]
+
+
+def doubtful(setup: Setup) -> dict[str, dict[str, Any]]:
+    """What a setup uses that some builds silently ignore, and how to make a `probe` that has it."""
+    rows = [row for row, component in enumerate(setup.components) if component.profile == "shear"]
+    gamma, _, kappa = (setup.start.table[rows, :3] != 0).any(0) | setup.varying.table[rows, :3].any(
+        0
+    )
+    planes = len({component.z for component in setup.components})
+    features: list[tuple[bool, str, dict[str, Any]]] = [
+        (gamma, "external shear", {"gamma": 0.01}),
+        (kappa, "external convergence", {"kappa": 0.01}),
+        (planes > 1, "lens planes beyond the first", {"z_galaxy": 0.9}),
+        (setup.source == "weighted", 'source = "weighted" (forme -2)', {"source": "weighted"}),
+    ]
+    return {name: arguments for used, name, arguments in features if used}
+
+
+def nearest_scored(setup: Setup) -> Setup:
+    """The setup without whatever is `unscored`."""
+
+    def upright(image: Image) -> Image:
+        if image.angle % 90 == 0 or is_round(image):
+            return replace(image, mag=None, delay=None)
+        error = sqrt(image.error_a * image.error_b)
+        return Image(image.id, image.x, image.y, error, error)
+
+    nearest = replace(
+        setup,
+        families=tuple(tuple(map(upright, family)) for family in setup.families),
+        critical_points=tuple(p for p in setup.critical_points if p.angle is not None),
+    )
+    return replace(nearest, source="barycentre") if unscored(nearest) else nearest
 
 
 class ParWriter:
@@ -173,13 +213,13 @@ class ParWriter:
             for p in self.setup.critical_points
         ]
         cosmology = [f"H0 {h0}", f"omegaM {omega_m}", f"omegaX {omega_x}", f"wX {w}", f"wa {wa}"]
-        if abs(omega_m + omega_x - 1) < 1e-12:
+        if is_flat(scene.cosmology):
             cosmology.append("omegaK 0")
         return (
-            _section("runmode", [f"reference 3 {ra:.10f} {dec:.10f}", "chi2 1"])
-            + _section("grille", [f"nlens {len(self.order)}", "nlens_opt 0"])
-            + _section("cosmologie", cosmology)
-            + _section("image", image if self.written.any() else image[1:])
+            section("runmode", [f"reference 3 {ra:.10f} {dec:.10f}", "chi2 1"])
+            + section("grille", [f"nlens {len(self.order)}", "nlens_opt 0"])
+            + section("cosmologie", cosmology)
+            + section("image", image if self.written.any() else image[1:])
         )
 
     def _block(self, number: int, row: int, form: Profile, start: Floats, varying: Floats) -> str:
@@ -189,8 +229,8 @@ class ParWriter:
             for parameter, value, free in zip(form.parameters, start, varying, strict=False)
         ]
         title = f"potentiel O{number}" + (f" # {plain(component.id)}" if self._comments else "")
-        return _section(title, [f"profil {form.lenstool}", *lines, f"z_lens {component.z:.12g}"])
+        return section(title, [f"profil {form.lenstool}", *lines, f"z_lens {component.z:.12g}"])
 
 
-def _section(title: str, lines: Sequence[str]) -> str:
+def section(title: str, lines: Sequence[str]) -> str:
     return "\n\t".join((title, *lines, "end\n"))

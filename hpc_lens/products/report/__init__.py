@@ -1,1 +1,105 @@
-"""The report of a run: one self-contained page, and the same as a PDF."""
+"""The report of one run or several: a self-contained page, and the same as a PDF."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+
+import matplotlib.style
+
+from hpc_lens.errors import InputError
+from hpc_lens.products.chain import check_not_run
+from hpc_lens.products.report import page, pdf, sampling
+from hpc_lens.products.report.blocks import COLOURS, STYLE, Section
+from hpc_lens.products.run import Run
+from hpc_lens.runtime.output import AnyPath, check_free, write_text, writing
+from hpc_lens.runtime.progress import Progress
+
+
+def report(
+    runs: Run | AnyPath | Sequence[Run | AnyPath],
+    output: AnyPath,
+    *,
+    image: AnyPath | None = None,
+    z: float | None = None,
+    draws: int = 100,
+    figures: AnyPath | None = None,
+    workers: int | None = None,
+    force: bool = False,
+    quiet: bool = True,
+) -> list[Path]:
+    """Write `output` and a PDF beside it. `figures` is a folder for each figure as its own PDF.
+
+    For a cluster, `image` is a FITS file to draw the images on, `z` the source redshift of critical
+    curves and magnifications, and `draws` the number of models behind their uncertainties.
+    """
+    named = _named([runs] if isinstance(runs, Run | str | PathLike) else runs)
+    paths = [Path(output), Path(output).with_suffix(".pdf")] if Path(output).name else []
+    if not paths or paths[0].suffix.lower() not in (".html", ".htm"):
+        raise InputError("a report's name must end in .html; the PDF is written beside it", output)
+    for run in named.values():
+        for path in paths:
+            check_not_run(path, run)
+    check_free(*paths, force=force)
+    if figures:
+        check_free(Path(figures) / pdf.figure_name(1), force=force)
+
+    with (
+        matplotlib.style.context(["default", STYLE]),  # whatever the user's matplotlibrc says
+        warnings.catch_warnings(),
+        Progress("report", quiet=quiet) as progress,
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        sections = []
+        for section in _sections(named, image, z, draws, workers):
+            sections.append(section)
+            progress.show(len(sections) / 12, section.title.lower())
+        title, verdicts = ", ".join(named), sampling.verdicts(named)
+        progress.show(0.6, "drawing the page")
+        html = page.render(title, verdicts, sections)
+        progress.show(0.8, "drawing the PDF")
+        with writing(paths[1], force) as temporary:
+            pdf.write(temporary, title, verdicts, sections)
+        write_text(paths[0], html, force)
+        return paths + (pdf.write_figures(Path(figures), sections, force) if figures else [])
+
+
+def _named(given: Sequence[Run | AnyPath]) -> dict[str, Run]:
+    """Runs by the shortest labels that tell them apart."""
+    if not 1 <= len(given) <= len(COLOURS):
+        raise InputError(f"a report takes 1 to {len(COLOURS)} runs, not {len(given)}")
+    runs = [run if isinstance(run, Run) else Run(run) for run in given]
+    for run in runs:
+        run.require_steps()
+        if run.kind != runs[0].kind:
+            raise InputError(
+                f"a {run.kind} run cannot be compared with a {runs[0].kind} run", run.path
+            )
+    for labels in (
+        [run.path.stem for run in runs],
+        [f"{run.path.absolute().parent.name}/{run.path.stem}" for run in runs],
+        [f"{number}: {run.path.stem}" for number, run in enumerate(runs, 1)],
+    ):
+        # In a legend, "$" would start mathematics and a leading "_" would hide the entry.
+        labels = [label.replace("$", "_").lstrip("_") for label in labels]
+        if len(set(labels)) == len(runs):
+            break
+    return dict(zip(labels, runs, strict=True))
+
+
+def _sections(
+    runs: Mapping[str, Run], image: AnyPath | None, z: float | None, draws: int, workers: int | None
+) -> Iterator[Section]:
+    if next(iter(runs.values())).kind == "shear":
+        from hpc_lens.products import shear_report
+
+        if image is not None or z is not None:
+            raise InputError("--image and --z are for a cluster's run, not a shear field's")
+        yield sampling.overview(runs)
+        yield from shear_report.sections(runs)
+        yield Section("Parameters", sampling.parameter_tables(runs))
+    else:
+        from hpc_lens.products.report import cluster
+
+        yield from cluster.sections(runs, image, z, draws, workers)
+    yield sampling.traces(runs)

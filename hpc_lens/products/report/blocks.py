@@ -1,17 +1,23 @@
-"""What a report is made of. All text here is plain: the page escapes it, and plots typeset none."""
+"""What a report is made of. Text is plain, but for that inside a figure: see `literal`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from matplotlib import cycler
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 WIDTH = 7.2
 """Inches: a journal's two columns."""
 
+DPI = 200
+"""Of the parts of a figure that are pixels."""
+
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 """Okabe & Ito's, which colour-blind readers can tell apart. Run number i has colour i."""
+
+TRUTH: dict[str, Any] = {"color": "black", "linewidth": 0.7}
 
 STYLE: dict[str, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
@@ -22,7 +28,7 @@ STYLE: dict[str, Any] = {
     "legend.frameon": False,
     "lines.linewidth": 1.3,
     "pdf.fonttype": 42,  # journals refuse Type 3
-    "text.parse_math": False,  # an id may hold a dollar sign
+    "svg.hashsalt": "hpc-lens",  # the same run gives the same page
     "text.usetex": False,
     **{f"{axis}tick.{key}": value for axis in "xy" for key, value in (
         ("direction", "in"), ("labelsize", 8),
@@ -30,6 +36,13 @@ STYLE: dict[str, Any] = {
     "xtick.top": True,
     "ytick.right": True,
 }  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Verdict:
+    text: str
+    converged: bool
+    warnings: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -57,5 +70,19 @@ class Section:
     """A string is a paragraph."""
 
 
+def literal(text: str) -> str:
+    """A user's id for a plot: short, and never taken for mathematics."""
+    text = " ".join(text.split())
+    return (text if len(text) <= 32 else f"{text[:16]}…{text[-15:]}").replace("$", r"\$")
+
+
 def new_figure(height: float, width: float = WIDTH) -> Figure:
     return Figure(figsize=(width, height), layout="constrained")
+
+
+def legend_of_runs(figure: Figure, labels: Collection[str], **place: Any) -> None:
+    """Which colour is which run, if there are several."""
+    if len(labels) > 1:
+        lines = [Line2D([], [], color=colour) for colour in COLOURS[: len(labels)]]
+        place = place or {"loc": "outside upper center", "ncols": 3}
+        figure.legend(lines, list(labels), **place)

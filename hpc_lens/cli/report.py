@@ -1,0 +1,49 @@
+"""`hpc-lens report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hpc_lens.cli import options
+
+
+def report(
+    run_files: Annotated[
+        list[Path], typer.Argument(metavar="RUN.h5...", help="One run, or up to six to compare.")
+    ],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE.html", help="FILE.pdf is written beside it."),
+    ],
+    image: Annotated[
+        Path | None,
+        typer.Option(metavar="IMAGE.fits", help="Draw the images over this, not the mass map."),
+    ] = None,
+    z: Annotated[
+        float | None,
+        typer.Option("--z", help="Source redshift of curves and magnifications. Default: 2."),
+    ] = None,
+    draws: Annotated[int, typer.Option(help="Posterior draws behind maps and masses.")] = 100,
+    figures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write each figure as its own PDF.")
+    ] = None,
+    workers: options.Workers = None,
+    force: options.Force = False,
+    quiet: options.Quiet = False,
+) -> None:
+    """Write a run's verdict, tables and figures as one web page and as a PDF."""
+    from hpc_lens.products.report import report
+
+    paths = report(
+        run_files,
+        output,
+        image=image,
+        z=z,
+        draws=draws,
+        figures=figures,
+        workers=workers,
+        force=force,
+        quiet=quiet,
+    )
+    print(*paths, sep="\n")

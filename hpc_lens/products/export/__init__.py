@@ -1,0 +1,67 @@
+"""A run in the formats of other programs."""
+
+from pathlib import Path
+
+from hpc_lens.errors import InputError
+from hpc_lens.products.chain import check_not_run
+from hpc_lens.products.export import arviz, tables
+from hpc_lens.products.run import Run
+from hpc_lens.products.tables import write_table
+from hpc_lens.runtime.output import AnyPath, write_text, writing
+
+SUFFIXES = {"": "lenstool", ".nc": "arviz", ".csv": "csv", ".ecsv": "ecsv", ".tex": "latex"}
+LENSTOOL_DRAWS = 1000
+
+
+def export(
+    run: Run | AnyPath,
+    output: AnyPath,
+    format: str | None = None,
+    *,
+    summary: bool = False,
+    draws: int | None = None,
+    force: bool = False,
+) -> list[str]:
+    """Write a run in a format that defaults to the output's suffix, and say what was written.
+
+    `lenstool` fills a folder. `csv` and `ecsv` hold the chain, or with `summary` its statistics.
+    `draws` thins the chain to about that many.
+    """
+    run = run if isinstance(run, Run) else Run(run)
+    output = Path(output)
+    implied = SUFFIXES.get("" if output.is_dir() else output.suffix.lower())
+    format = format.lower() if format else implied
+    if format not in SUFFIXES.values():
+        raise InputError(
+            f"give --format as one of {', '.join(SUFFIXES.values())}; "
+            "or name a folder, or a .nc, .csv, .ecsv or .tex file"
+        )
+    if implied not in (None, "lenstool", format):
+        raise InputError(f"this name is for {implied}, not {format}", output)
+    if draws is not None and draws < (format != "lenstool"):
+        raise InputError(f"--draws must be positive, not {draws}")
+    if summary and format in ("lenstool", "arviz"):
+        raise InputError("--summary goes with csv, ecsv and latex")
+    run.require_steps()
+
+    if format == "lenstool":
+        from hpc_lens.products.ensemble import ensemble
+        from hpc_lens.products.export.lenstool import write_lenstool
+
+        return write_lenstool(
+            ensemble(run, LENSTOOL_DRAWS if draws is None else draws), output, force
+        )
+
+    check_not_run(output, run)
+    thin = max(1, run.steps * run.walkers // draws) if draws else 1
+    if format == "latex":
+        write_text(output, tables.latex(run), force)
+    elif summary:
+        write_table(tables.summary_table(run), output, force)
+    else:
+        with writing(output, force) as temporary:
+            if format == "arviz":
+                arviz.write_netcdf(run, temporary, thin)
+            else:
+                tables.write_chain(run, temporary, format, thin)
+    return [str(output)]

@@ -1,0 +1,120 @@
+"""The chain and its statistics as CSV, ECSV and LaTeX."""
+
+import csv
+import re
+from pathlib import Path
+
+import numpy as np
+from astropy.table import Table
+
+from hpc_lens.products.chain import unwrapped
+from hpc_lens.products.run import Run
+from hpc_lens.products.summary import table_row, verdict
+from hpc_lens.products.tables import FORMULA_STARTS
+
+VALUES_AT_ONCE = 1 << 20
+ROWS_ON_A_PAGE = 40
+STATISTICS = ("median", "p16", "p84", "p2.5", "p97.5", "mean", "sd", "best", "truth", "ess", "rhat")
+
+LATEX_TEXT = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # harmless, except after \\
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " ",
+}  # fmt: skip
+LATEX_UNITS = {
+    "km/s": r"km\,s$^{-1}$",
+    "km/s/Mpc": r"km\,s$^{-1}$\,Mpc$^{-1}$",
+    "solMass": r"$M_\odot$",
+    "1e12 solMass": r"$10^{12}\,M_\odot$",
+}
+
+
+def write_chain(run: Run, path: Path, format: str, thin: int = 1) -> None:
+    """A row for each step of each walker, read and written in pieces."""
+    names = ["step", "walker", "log_prob", *run.names]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        rows = csv.writer(file, delimiter="," if format == "csv" else " ", lineterminator="\n")
+        if format == "csv":
+            rows.writerow("'" * name.startswith(FORMULA_STARTS) + name for name in names)
+        else:
+            types, units = [int, int] + [float] * (len(names) - 2), ["", "", "", *run.units]
+            header = Table(names=names, dtype=types, units=[unit or None for unit in units])
+            header.meta["verdict"] = verdict(run.summary())
+            header.write(file, format="ascii.ecsv")
+        stride = thin * max(1, VALUES_AT_ONCE // (run.walkers * len(names)))
+        for first in range(0, run.steps, stride):
+            steps = slice(first, first + stride, thin)
+            values = np.dstack([run.read("log_prob", steps), unwrapped(run, steps)])
+            for step, walkers in zip(range(run.steps)[steps], values.tolist(), strict=True):
+                rows.writerows([step, walker, *row] for walker, row in enumerate(walkers))
+
+
+def summary_table(run: Run) -> Table:
+    """A row for each parameter of a cluster, or each band of a shear field."""
+    if run.kind == "shear":
+        from hpc_lens.products.shear_tables import band_table
+
+        return band_table(run)
+    summary = run.summary()
+    rows = summary["parameters"]
+    table = Table({"parameter": list(rows), "unit": [row["unit"] for row in rows.values()]})
+    table.meta["verdict"] = verdict(summary)
+    for key in STATISTICS:
+        if any(key in row for row in rows.values()):
+            table[key] = np.array([row.get(key) for row in rows.values()], dtype=float)
+    return table
+
+
+def latex(run: Run) -> str:
+    """Medians with their 68% intervals. It needs no package, unless it runs over a page."""
+    summary = run.summary()
+    if run.kind == "shear":
+        table = summary_table(run)
+        header = [_text(name) for name in table.colnames]
+        rows = [
+            [
+                _text(cell) if isinstance(cell, str) else f"${_number(f'{cell:.4g}')}$"
+                for cell in row
+            ]
+            for row in table
+        ]
+        caption = "Band powers."
+    else:
+        header, rows = ["Parameter", "Median", "Truth", "Unit"], []
+        for name, statistics in summary["parameters"].items():
+            median, below, above, truth = map(_number, table_row(name, statistics)[1:5])
+            unit = LATEX_UNITS.get(statistics["unit"], _text(statistics["unit"]))
+            interval = f"${{{median}}}^{{+{above}}}_{{-{below}}}$"
+            rows.append([_text(name), interval, truth and f"${truth}$", unit])
+        if not run.truth:
+            for row in (header, *rows):
+                del row[2]
+        caption = "Posterior medians, with the 16th and 84th percentiles."
+    if not run.converged:
+        caption += " The run has not converged."
+
+    columns = "l" + "c" * (len(header) - 1)
+    head = [r"\hline", " & ".join(header) + r" \\", r"\hline"]
+    body = [*(" & ".join(row) + r" \\" for row in rows), r"\hline"]
+    spacing, caption = r"\renewcommand{\arraystretch}{1.3}", rf"\caption{{{caption}}}"
+    if len(rows) > ROWS_ON_A_PAGE:
+        lines = [
+            r"% Needs \usepackage{longtable}", "{" + spacing, rf"\begin{{longtable}}{{{columns}}}",
+            caption + r" \\", *head, r"\endfirsthead", *head, r"\endhead", *body,
+            r"\end{longtable}}",
+        ]  # fmt: skip
+    else:
+        lines = [
+            r"\begin{table}", r"\centering", caption, spacing, rf"\begin{{tabular}}{{{columns}}}",
+            *head, *body, r"\end{tabular}", r"\end{table}",
+        ]  # fmt: skip
+    return "\n".join([f"% {verdict(summary)}", *lines]) + "\n"
+
+
+def _text(text: str) -> str:
+    return "".join(LATEX_TEXT.get(character, character) for character in text)
+
+
+def _number(text: str) -> str:
+    return re.sub(r"e([+-]\d+)", lambda found: rf"\times10^{{{int(found[1])}}}", text)

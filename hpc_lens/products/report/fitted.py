@@ -1,0 +1,47 @@
+"""A cluster run, with the lens models that its figures are drawn from."""
+
+from functools import cached_property
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.engines.native import NativeEngine
+from hpc_lens.engines.protocol import Fit
+from hpc_lens.products.ensemble import Ensemble, ensemble
+from hpc_lens.products.run import Run
+
+
+class Fitted:
+    def __init__(self, label: str, colour: str, run: Run, draws: int, alone: bool) -> None:
+        self.label, self.colour, self.run = label, colour, run
+        self.models = ensemble(run, draws)
+        self.model, self.setup = self.models.model, self.models.layout.setup
+        self.prefix = "" if alone else f"{label}. "
+        """What the caption of a figure about this run alone starts with."""
+
+    @cached_property
+    def best(self) -> Ensemble:
+        return self._single(self.models.best)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return NativeEngine(self.setup).fit(self.models.scene(0))
+
+    @cached_property
+    def observed(self) -> Floats:
+        return np.array([(image.x, image.y) for image in self.setup.images]).reshape(-1, 2)
+
+    @cached_property
+    def truth(self) -> Ensemble | None:
+        """The model at a mock's true parameters, if it has them all."""
+        if not all(name in self.run.truth for name in self.run.names):
+            return None
+        return self._single(np.array([self.run.truth[name] for name in self.run.names]))
+
+    def _single(self, theta: Floats) -> Ensemble:
+        return Ensemble(self.model, theta, np.empty((0, len(theta))))
+
+
+def band(values: Floats) -> Floats:
+    """The 16th, 50th and 84th percentiles of the draws, which follow the best fit on axis 0."""
+    return np.percentile(values[1:], [16, 50, 84], axis=0)

@@ -1,0 +1,144 @@
+"""Einstein radii, cumulative mass profiles and the members' mass function."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+
+from hpc_lens.arrays import Floats
+from hpc_lens.products.mass import einstein_radius, mass_profiles, member_masses
+from hpc_lens.products.report.blocks import (
+    COLOURS,
+    TRUTH,
+    Plot,
+    Table,
+    legend_of_runs,
+    literal,
+    new_figure,
+)
+from hpc_lens.products.report.fitted import Fitted, band
+from hpc_lens.products.report.sampling import quote, side_by_side
+
+RADII = 36
+APERTURES = (100, 200)  # kpc
+MOST_COMPONENTS = 6
+
+
+def _kpc(fit: Fitted) -> float:
+    return fit.models.optics().kpc_per_arcsec(fit.model.z_main)
+
+
+def _centre(fit: Fitted) -> tuple[tuple[float, float], str]:
+    """The origin, unless that lies away from the images, and how a caption names it."""
+    middle, reach = np.zeros(2), np.inf
+    if len(fit.observed):
+        middle = fit.observed.mean(axis=0).round()
+        reach = np.median(np.hypot(*(fit.observed - middle).T))
+    if np.hypot(*middle) <= reach:
+        return (0.0, 0.0), "the reference point"
+    return (middle[0], middle[1]), f"the middle of the images, at ({middle[0]:g}″, {middle[1]:g}″)"
+
+
+def totals(fits: Sequence[Fitted], z: float, workers: int | None) -> Table:
+    columns, (centre, place) = {}, _centre(fits[0])
+    for fit in fits:
+        radius, kpc = einstein_radius(fit.models, z, workers), _kpc(fit)
+        columns[fit.label] = {
+            "Einstein radius (arcsec)": quote(radius[1:]),
+            "Einstein radius (kpc)": quote(radius[1:] * kpc),
+        }
+        masses = sum(mass_profiles(fit.models, np.divide(APERTURES, kpc), centre).values())
+        for aperture, values in zip(APERTURES, np.transpose(masses), strict=True):
+            columns[fit.label][f"Mass within {aperture} kpc (10¹² M☉)"] = quote(values[1:] / 1e12)
+    return side_by_side(
+        f"The Einstein radius is that of a circle as large as the main critical curve for z = {z:g}. "
+        f"Masses are projected, around {place}. Medians, with the 16th and 84th percentiles.",
+        columns,
+    )
+
+
+def profiles(fits: Sequence[Fitted]) -> Plot:
+    first, (centre, place) = fits[0], _centre(fits[0])
+    distances = np.hypot(*(first.observed - centre).T)
+    outer = 1.5 * distances.max(initial=0) or 60.0
+    radii = np.geomspace(outer / 60, outer, RADII)
+    figure = new_figure(5.0)
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+
+    parts = [mass_profiles(fit.models, radii, centre) for fit in fits]
+    whole = [np.sum(list(masses.values()), axis=0) for masses in parts]
+    reference, name = (
+        np.median(whole[0][1:], axis=0),
+        first.label if len(fits) > 1 else "the median",
+    )
+    if first.truth:
+        reference = np.sum(list(mass_profiles(first.truth, radii, centre).values()), axis=0)[0]
+        name = "the true parameters"
+        top.plot(radii, reference, ls=":", zorder=5, label="True parameters", **TRUTH)
+    for fit, masses, total in zip(fits, parts, whole, strict=True):
+        low, median, high = band(total)
+        top.plot(radii, median, color=fit.colour, label=fit.label if len(fits) > 1 else "Total")
+        top.fill_between(radii, low, high, color=fit.colour, alpha=0.3, lw=0)
+        low, median, high = 100 * (band(total) / reference - 1)
+        bottom.plot(radii, median, color=fit.colour)
+        bottom.fill_between(radii, low, high, color=fit.colour, alpha=0.3, lw=0)
+        styles = zip(cycle(COLOURS[1:]), cycle(["--", "-.", (0, (1, 1)), (0, (6, 1))]))
+        for (group, values), (colour, dashes) in zip(
+            _components(fit, masses).items(), styles, strict=False
+        ):
+            low, median, high = band(values)
+            colour = colour if len(fits) == 1 else fit.colour
+            label = " " + literal(group) if fit is first else None  # "_" would hide it
+            top.plot(radii, median, ls=dashes, lw=1, color=colour, label=label)
+            top.fill_between(radii, low, high, color=colour, alpha=0.2, lw=0)
+
+    most = max(float(total[:, -1].max()) for total in whole)
+    top.vlines(distances, 0, 0.04, "0.3", lw=0.5, transform=top.get_xaxis_transform())
+    top.set(xscale="log", yscale="log", xlim=radii[[0, -1]], ylim=(most / 1e4, 2 * most))
+    top.set_ylabel("Projected mass within R (M$_☉$)")
+    top.legend(loc="upper left", ncols=2)
+    top.tick_params(which="both", top=False)
+    kpc = _kpc(first)
+    above = top.secondary_xaxis("top", (lambda r: r * kpc, lambda r: r / kpc), xlabel="R (kpc)")
+    for axis in (above.xaxis, bottom.xaxis):
+        axis.set_major_formatter("{x:g}")
+    bottom.axhline(0, **TRUTH)
+    bottom.set(xlabel="R (arcsec)", ylabel="Difference (%)")
+    return Plot(
+        f"Cumulative projected mass around {place}, in all and by component, with 68% bands. Ticks "
+        f"mark the images' distances. Below: how the total differs from that of {name}.",
+        figure,
+    )
+
+
+def _components(fit: Fitted, masses: dict[str, Floats]) -> dict[str, Floats]:
+    """The heaviest, then the rest together. Pure shear has no mass."""
+    total = sum(values[0, -1] for values in masses.values())
+    ranked = sorted(
+        (g for g in masses if abs(masses[g][0, -1]) > 1e-6 * total), key=lambda g: -masses[g][0, -1]
+    )
+    if len(ranked) <= MOST_COMPONENTS:
+        return {group: masses[group] for group in ranked}
+    populations = [population.id for population in fit.model.populations]
+    ranked.sort(key=lambda group: group not in populations)
+    named, rest = ranked[: MOST_COMPONENTS - 1], ranked[MOST_COMPONENTS - 1 :]
+    others = np.sum([masses[group] for group in rest], axis=0)
+    return {**{group: masses[group] for group in named}, f"{len(rest)} others": others}
+
+
+def mass_function(fits: Sequence[Fitted]) -> Plot:
+    figure = new_figure(3.2, 4.6)
+    axes = figure.subplots()
+    for fit in fits:
+        ranked = -np.sort(-np.hstack(list(member_masses(fit.models).values())), axis=1)
+        count, (low, median, high) = np.arange(1, ranked.shape[1] + 1), band(ranked)
+        axes.step(median, count, where="post", color=fit.colour)
+        axes.fill_betweenx(count, low, high, step="pre", color=fit.colour, alpha=0.3, lw=0)
+        if fit.truth and fit is fits[0]:
+            true = -np.sort(-np.hstack(list(member_masses(fit.truth).values()))[0])
+            axes.step(true, count, where="post", ls=":", label="True parameters", **TRUTH)
+            axes.legend()
+    axes.set(xscale="log", yscale="log", xlabel="Total mass, M (M$_☉$)", ylabel="Members above M")
+    axes.yaxis.set_major_formatter("{x:g}")
+    legend_of_runs(figure, [fit.label for fit in fits])
+    return Plot("The cumulative mass function of the members' haloes, with its 68% band.", figure)

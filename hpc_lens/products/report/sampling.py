@@ -1,0 +1,166 @@
+"""What a report says of any run: its verdict, its parameters, and its chain."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from hpc_lens.arrays import Floats
+from hpc_lens.products.chain import unwrapped
+from hpc_lens.products.report.blocks import (
+    Block,
+    Plot,
+    Section,
+    Table,
+    Verdict,
+    literal,
+    new_figure,
+)
+from hpc_lens.products.run import Run
+from hpc_lens.products.summary import table_row, verdict
+from hpc_lens.runtime.progress import duration
+
+Runs = Mapping[str, Run]
+
+UNFOLDED = 80  # rows of parameters
+TRACES, TRACE_STEPS, TRACE_WALKERS = 5, 400, 8
+
+
+def verdicts(runs: Runs) -> list[Verdict]:
+    found = []
+    for label, run in runs.items():
+        summary = run.summary()
+        text = f"{label}: {verdict(summary)}" if len(runs) > 1 else verdict(summary)
+        found.append(Verdict(text, run.converged, [f"Warning: {w}." for w in summary["warnings"]]))
+    return found
+
+
+def side_by_side(caption: str, columns: Mapping[str, Mapping[str, str]], **options: bool) -> Table:
+    """A column for each run, and a row for whatever any of them has."""
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    rows = [[name, *(column.get(name, "") for column in columns.values())] for name in names]
+    return Table(caption, ["", *columns], [row for row in rows if any(row[1:])], **options)
+
+
+def overview(runs: Runs) -> Section:
+    columns, modes = {}, []
+    for label, run in runs.items():
+        s = run.summary()
+        columns[label] = {
+            "Free parameters": f"{len(run.names):,}",
+            "Engine, moves": f"{s['engine']}, {s['moves']}",
+            "Walkers × steps": f"{run.walkers:,} × {run.steps:,}",
+            "Seed": str(s["seed"]),
+            "Accepted": f"{s['acceptance']:.0%}",
+            "Engine calls": f"{s['engine_calls']:,}" if s["engine_calls"] else "",
+            "Time": duration(sum(s["seconds"].values())),
+        }
+        if None not in (s["ln_z"], s["ln_z_error"]):
+            columns[label]["Evidence, ln Z"] = f"{s['ln_z']:.2f} ± {s['ln_z_error']:.2f}"
+        for number, mode in enumerate(s["modes"] if len(s["modes"]) > 1 else (), 1):
+            share = f"{mode['share'] or 0:.1%}"
+            modes.append([label, str(number), f"{mode['log_prob'] or np.nan:.1f}", share])
+    blocks: list[Block] = [side_by_side("How the posterior was sampled.", columns)]
+    if modes:
+        blocks.append(Table("Separate modes.", ["Run", "Mode", "ln posterior", "Share"], modes))
+    return Section("Run", blocks)
+
+
+def interval(row: Mapping[str, Any]) -> str:
+    """From `median`, `p16` and `p84`, to two figures of the uncertainty."""
+    median, below, above = table_row("", {"ess": None, "rhat": None, "unit": "", **row})[1:4]
+    return f"{median} ± {above}" if below == above else f"{median} +{above} −{below}"
+
+
+def quote(draws: Floats) -> str:
+    """The `interval` of some draws."""
+    p16, median, p84 = np.percentile(draws, [16, 50, 84])
+    return interval({"median": median, "p16": p16, "p84": p84})
+
+
+def parameter_tables(runs: Runs) -> list[Block]:
+    """The main parameters, then galaxies' dispersions. A long table is folded."""
+    rows = {label: run.summary()["parameters"] for label, run in runs.items()}
+    names = list(dict.fromkeys(name for table in rows.values() for name in table))
+    galaxies = [name for name in names if name.startswith("galaxy.")]
+    others = [name for name in names if not name.startswith("galaxy.")]
+    build: Callable = _one_run if len(runs) == 1 else _several_runs
+    return [
+        Table(
+            f"{what}: medians, with the 16th and 84th percentiles.",
+            *build(chosen, rows),
+            folded=len(chosen) > most,
+        )
+        for what, chosen, most in (
+            (f"{len(others):,} parameters", others, UNFOLDED),
+            (f"Velocity dispersions of {len(galaxies):,} galaxies", galaxies, 0),
+        )
+        if chosen
+    ]
+
+
+def _one_run(names: Sequence[str], runs: Mapping[str, Any]) -> tuple[Sequence[str], list]:
+    (rows,) = runs.values()
+    cells = [
+        (
+            "Parameter",
+            "Unit",
+            "Median",
+            "−68%",
+            "+68%",
+            "Best fit",
+            "Truth",
+            "Off by",
+            "ESS",
+            "R-hat",
+        )
+    ]
+    for name in names:
+        _, median, below, above, truth, miss, ess, rhat, unit = table_row(name, rows[name])
+        best = table_row(name, {**rows[name], "truth": rows[name].get("best")})[4]
+        cells.append((name, unit, median, below, above, best, truth, miss, ess, rhat))
+    header, *body = zip(
+        *(column for column in zip(*cells, strict=True) if any(column[1:])), strict=True
+    )
+    return header, body
+
+
+def _several_runs(names: Sequence[str], runs: Mapping[str, Any]) -> tuple[Sequence[str], list]:
+    body = []
+    for name in names:
+        found = [rows.get(name) for rows in runs.values()]
+        unit = next(filter(None, found))["unit"]
+        body.append([name, unit, *(interval(row) if row else "" for row in found)])
+    return ["Parameter", "Unit", *runs], body
+
+
+def traces(runs: Runs) -> Section:
+    blocks: list[Block] = []
+    for label, run in runs.items():
+        slowest = np.argsort(np.nan_to_num(run.statistics["ess"]), kind="stable")[:TRACES].tolist()
+        steps = slice(None, None, -(-run.steps // TRACE_STEPS))
+        values = np.dstack([run.read("log_prob", steps), unwrapped(run, steps, slowest)])
+        names = ["ln posterior", *(literal(run.names[index]) for index in slowest)]
+        figure = new_figure(0.4 + 1.25 * -(-len(names) // 2))
+        panels = figure.subplots(-(-len(names) // 2), 2, sharex=True, squeeze=False)
+        for axes, name, walkers in zip(panels.flat, names, values.T, strict=False):
+            axes.plot(
+                range(run.steps)[steps],
+                walkers[:TRACE_WALKERS].T,
+                lw=0.4,
+                alpha=0.6,
+                rasterized=True,
+            )
+            axes.set_title(name, loc="left", pad=3)
+            axes.margins(x=0)
+            axes.yaxis.set_major_locator(MaxNLocator(3))
+        panels.flat[-1].set_visible(len(names) % 2 == 0)
+        for axes in panels[-1]:
+            axes.set_xlabel("Step after warm-up")
+        caption = (
+            f"Traces of {min(run.walkers, TRACE_WALKERS)} walkers: the posterior, and the parameters "
+            "with the fewest effective samples. Well-mixed walkers overlap and do not drift."
+        )
+        blocks.append(Plot(f"{label}. {caption}" if len(runs) > 1 else caption, figure))
+    return Section("Traces", blocks)

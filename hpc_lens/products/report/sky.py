@@ -1,0 +1,162 @@
+"""The lens on the sky: images and critical curves over its mass or a picture, and magnification."""
+
+import warnings
+
+import numpy as np
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyWarning
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import AsinhNorm, LogNorm, Normalize
+from matplotlib.image import AxesImage
+from matplotlib.patheffects import withStroke
+
+from hpc_lens.arrays import Floats
+from hpc_lens.errors import InputError
+from hpc_lens.formats.sky import to_sky
+from hpc_lens.products.critical import critical_curves
+from hpc_lens.products.grid import Grid, default_extent, image_grid, regular_grid
+from hpc_lens.products.maps import lens_maps
+from hpc_lens.products.report.blocks import Plot, literal, new_figure
+from hpc_lens.products.report.fitted import Fitted
+from hpc_lens.runtime.output import AnyPath
+
+PICTURE_PIXELS, MASS_PIXELS, MAGNIFICATION_PIXELS = 1200, 600, 250
+DEFLECTIONS = 1e9  # in the magnification maps of all draws, which take a few seconds
+MOST_LABELS = 160
+
+
+def _grid(fit: Fitted, size: int) -> Grid:
+    """The model's region, widened to hold every image."""
+    x_min, x_max, y_min, y_max = default_extent(fit.model)
+    points = np.vstack([fit.observed - 3, fit.observed + 3, (x_min, y_min), (x_max, y_max)])
+    (x_min, y_min), (x_max, y_max) = points.min(axis=0), points.max(axis=0)
+    return regular_grid(fit.model, (x_min, x_max, y_min, y_max), size)
+
+
+def read_picture(fit: Fitted, path: AnyPath) -> Floats:
+    """The user's FITS image on the report's grid, with NaN outside it. A cube gives its middle."""
+    theirs, x, y = image_grid(fit.model, path), *_grid(fit, PICTURE_PIXELS).positions()
+    sky = to_sky(x, y, fit.model.reference)
+    world = sky if theirs.wcs.wcs.lng == 0 else sky[::-1]
+    column, row = np.rint(theirs.wcs.all_world2pix(*world, 0, quiet=True))
+    inside = (row >= 0) & (row < theirs.shape[0]) & (column >= 0) & (column < theirs.shape[1])
+    picture = np.full(x.shape, np.nan)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=AstropyWarning),
+            fits.open(path) as hdus,
+        ):
+            data = next(h for h in hdus if h.is_image and h.shape[-2:] == theirs.shape).data
+            plane = data[tuple(length // 2 for length in data.shape[:-2])]
+            picture[inside] = plane[row[inside].astype(int), column[inside].astype(int)]
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read its pixels: {error}", path) from error
+    if not np.isfinite(picture).any():
+        raise InputError("this image does not cover the cluster", path)
+    return picture
+
+
+def maps(fit: Fitted, z: float, picture: Floats | None, workers: int | None) -> list[Plot]:
+    return [_overview(fit, z, picture), _magnification(fit, z, workers)]
+
+
+def _show(axes: Axes, values: Floats, grid: Grid, colours: str, norm: Normalize) -> AxesImage:
+    x_min, x_max, y_min, y_max = grid.extent
+    half = (x_max - x_min) / (grid.shape[1] - 1) / 2
+    edges = (x_min - half, x_max + half, y_min - half, y_max + half)
+    axes.set(xlim=edges[:2], ylim=edges[2:], xlabel="x (arcsec west)", ylabel="y (arcsec north)")
+    return axes.imshow(values, colours, norm, origin="lower", extent=edges, interpolation="auto")
+
+
+def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
+    grid = _grid(fit, MASS_PIXELS if picture is None else PICTURE_PIXELS)
+    figure = new_figure(np.clip(5.9 * grid.shape[0] / grid.shape[1] + 0.4, 3, 8))
+    axes = figure.subplots()
+    if picture is None:
+        density = lens_maps(fit.best, ["density"], z, grid=grid, workers=1)["density"].best
+        low, high = np.percentile(density, [1, 99.95])
+        high = max(high, 1.0)
+        low = np.clip(low, high / 1e3, high / 2)
+        shown = _show(axes, np.maximum(density, low), grid, "magma", LogNorm(low, high))
+        bar = axes.inset_axes((1.02, 0, 0.03, 1))
+        figure.colorbar(shown, bar, label="Surface density (M$_☉$ kpc$^{-2}$)")
+    else:
+        dark, sky, bright = np.percentile(picture[np.isfinite(picture)], [10, 50, 99.8])
+        width = max(5 * (sky - dark), (bright - sky) / 100) or 1.0
+        norm = AsinhNorm(width, dark - sky, max(bright - sky, width))
+        _show(axes, picture - sky, grid, "gray", norm)
+        axes.set_facecolor("black")
+
+    pixel = (grid.extent[1] - grid.extent[0]) / 1000
+    curves = critical_curves(fit.best, z, pixel)
+    axes.add_collection(
+        LineCollection(
+            [c.critical.T for c in curves],
+            colors="white",
+            linewidths=0.7,
+            label=f"Critical curves, z = {z:g}",
+        )
+    )
+    axes.add_collection(
+        LineCollection(
+            [c.caustic.T for c in curves], colors="#f0e442", linewidths=0.4, label="Caustics"
+        )
+    )
+    measured = [(g.x, g.y) for p in fit.model.populations for g in p.galaxies if g.kinematics]
+    for points, marker, size, colour, label in (
+        (np.array(measured), "o", 8, "#4be08a", "Measured dispersion"),
+        (fit.fit.predicted[~fit.fit.lost], "s", 5, "#ff9d5c", "Predicted images"),
+        (fit.observed, "+", 5, "cyan", "Observed images"),
+    ):
+        if len(points):
+            axes.plot(*points.T, marker, ms=size, mew=0.6, mfc="none", color=colour, label=label)
+    outline = [withStroke(linewidth=1.0, foreground="black", alpha=0.6)]
+    for image in fit.setup.images if len(fit.observed) <= MOST_LABELS else ():
+        axes.annotate(
+            literal(image.id), (image.x, image.y), (3, 3), textcoords="offset points",
+            color="cyan", size=5.5, path_effects=outline, in_layout=False,
+        )  # fmt: skip
+    axes.legend(loc="upper left", frameon=True, facecolor="black", labelcolor="white", fontsize=7)
+    axes.tick_params(color="white")
+    ra, dec = fit.model.reference
+    return Plot(
+        f"{fit.prefix}Images and the best fit's critical curves, over "
+        f"{'its mass' if picture is None else 'the given image'}. North is up and east is left; "
+        f"the origin is at RA {ra:.5f}°, Dec {dec:.5f}°.",
+        figure,
+    )
+
+
+def _magnification(fit: Fitted, z: float, workers: int | None) -> Plot:
+    affordable = np.sqrt(DEFLECTIONS / len(fit.models) / len(fit.setup.components))
+    grid = _grid(fit, int(np.clip(affordable, 60, MAGNIFICATION_PIXELS)))
+    found = lens_maps(fit.models, ["magnification"], z, grid=grid, workers=workers)["magnification"]
+    low, median, high = found.percentiles.values()
+    size, share = ("viridis", LogNorm(1, 100)), ("cividis", LogNorm(1e-3, 1))
+    panels = [
+        ("|μ|, best fit", found.best, *size),
+        ("Uncertainty / |μ|", (high - low) / (2 * median), *share),
+    ]
+    caption = (
+        f"{fit.prefix}Absolute magnification of a source at z = {z:g}. The uncertainty is half the "
+        f"distance between the 16th and 84th percentiles of {len(fit.models.draws)} draws."
+    )
+    if fit.truth:
+        true = lens_maps(fit.truth, ["magnification"], z, grid=grid, workers=1)[
+            "magnification"
+        ].best
+        panels += [
+            ("|μ|, true parameters", true, *size),
+            ("|Best fit / true − 1|", np.abs(found.best / true - 1), *share),
+        ]
+
+    rows = len(panels) // 2
+    figure = new_figure(rows * np.clip(2.7 * grid.shape[0] / grid.shape[1] + 0.3, 1.5, 4) + 0.3)
+    every = figure.subplots(rows, 2, sharex=True, sharey=True)
+    for axes, (title, values, colours, norm) in zip(every.flat, panels, strict=True):
+        shown = _show(axes, np.clip(values, norm.vmin, norm.vmax), grid, colours, norm)
+        figure.colorbar(shown, axes.inset_axes((1.03, 0, 0.04, 1)), format="{x:g}")
+        axes.set_title(title)
+        axes.label_outer()
+    return Plot(caption, figure)
