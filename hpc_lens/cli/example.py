@@ -27,9 +27,9 @@ def example(
     cluster-2        258 members and 69 images
     cluster-3        cluster-2 with 910 dark subhalos that the model lacks
     nfw-mismatch     images from an NFW halo, fitted with a dPIE
-    shear            a small weak-lensing map
-    shear-paper      the shear field of Heavens et al. (2016)
-    shear-catalogue  galaxy shapes, to be binned
+    shear            two redshift bins of shear, 128 pixels a side
+    shear-paper      the same, with the 1,940 band powers of Heavens et al. (2016)
+    shear-catalogue  0.9 million galaxy shapes, to be binned
     """
     from dataclasses import replace
 
@@ -44,5 +44,7 @@ def example(
         if name not in shear_mock.EXAMPLES:
             known = ", ".join([*mocks.RECIPES, *shear_mock.EXAMPLES])
             raise InputError(f"there is no example {name!r}; choose from {known}")
+        if noise:
+            raise InputError("a shear mock always has its noise; --noise is for clusters")
         paths = shear_mock.write_example(name, folder, seed, force)
     print(*paths, sep="\n")

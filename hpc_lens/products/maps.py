@@ -11,7 +11,7 @@ from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.products.ensemble import PERCENTILES, Ensemble, Origin, ensemble, intervals
 from hpc_lens.products.grid import Grid, regular_grid
-from hpc_lens.products.tiles import Beam, Tile, View, tiles
+from hpc_lens.products.tiles import Beam, Tile, View, sharpness, tiles
 
 LAYERS = {
     "convergence": ("", "Convergence"),
@@ -125,7 +125,9 @@ def _view(models: Ensemble, z: float | None, family: str | None) -> View:
     indices = range(len(models))
     if family is None:
         models.check_redshift(z)
-        return View(np.array([models.optics(index).source_k(z) for index in indices]))
+        return View(
+            np.array([models.optics(index).source_k(z) for index in indices]), sharpness(models)
+        )
     number = family_index(models, family)
     first = models.model.families[number].images[0]
     rows: list[Floats] = []
@@ -134,7 +136,7 @@ def _view(models: Ensemble, z: float | None, family: str | None) -> View:
         k = optics.source_k(models.scene(index).z[number])
         ray = optics.shoot(np.array(first.x), np.array(first.y), k)
         rows.append(np.hstack([k, source, optics.travel_time(ray) + optics.detour(ray, source)]))
-    return View(np.array(rows)[:, 0], np.array(rows)[:, 1:])
+    return View(np.array(rows)[:, 0], sharpness(models), np.array(rows)[:, 1:])
 
 
 def lens_maps(

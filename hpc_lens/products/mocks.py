@@ -16,6 +16,7 @@ from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.engines.protocol import SourceMode
 from hpc_lens.errors import InputError
 from hpc_lens.products import observing
+from hpc_lens.products.ensemble import Ensemble
 from hpc_lens.products.optics import Optics
 from hpc_lens.runtime.output import AnyPath, check_free, write_text
 
@@ -187,24 +188,29 @@ def bare_model(recipe: Recipe, galaxies: list[Galaxy]) -> ClusterModel:
     )
 
 
-def generate(recipe: Recipe, seed: int = 0) -> Mock:
-    """A mock of any size. Recipes that share a seed and a member count share their members."""
-    for_members, for_dark, for_sources, for_noise = np.random.default_rng(seed).spawn(4)
+def true_lens(recipe: Recipe, seed: int = 0) -> Ensemble:
+    """What bends the light in a mock: every galaxy off the relation, and anything that is dark."""
+    for_members, for_dark = np.random.default_rng(seed).spawn(2)
     members, dark = draw_galaxies(recipe, for_members), draw_subhalos(recipe, for_dark)
     offsets = np.append(for_members.normal(size=len(members)), for_dark.normal(size=len(dark)))
+    model = bare_model(recipe, members + dark)
+    model = replace(model, halos=(recipe.true_halo,)) if recipe.true_halo else model
+    theta = Layout(model).start
+    theta[-len(offsets) :] *= 1 + SCATTER * offsets
+    return Ensemble(model, theta, np.empty((0, len(theta))))
 
-    nature = bare_model(recipe, members + dark)
-    layout = Layout(replace(nature, halos=(recipe.true_halo,)) if recipe.true_halo else nature)
-    relation = layout.dispersions(layout.start)["members"][0]
-    sigma = relation * (1 + SCATTER * offsets)
-    truth = dict(zip(layout.names, layout.start.tolist(), strict=True))
-    truth |= {f"galaxy.{g.id}.sigma": float(s) for g, s in zip(members + dark, sigma, strict=True)}
-    optics = Optics(layout.setup)
-    optics.load(layout.scene(np.array([truth[name] for name in layout.names])))
+
+def generate(recipe: Recipe, seed: int = 0) -> Mock:
+    """A mock of any size. Recipes that share a seed and a member count share their members."""
+    nature = true_lens(recipe, seed)
+    for_spectra, for_sources, for_noise = np.random.default_rng([seed, 1]).spawn(3)
+    members = list(nature.model.populations[0].galaxies[: recipe.members])
+    relation, sigma, _ = nature.layout.dispersions(nature.best)["members"]
+    truth = dict(zip(nature.layout.names, nature.best.tolist(), strict=True))
 
     # Spectra reach the brighter galaxies, but not all of them.
     depth = [
-        galaxy.mag + (n > 0) * for_members.exponential(0.8) for n, galaxy in enumerate(members)
+        galaxy.mag + (n > 0) * for_spectra.exponential(0.8) for n, galaxy in enumerate(members)
     ]
     measured = np.argsort(depth)[: recipe.measured]
     if len(measured):
@@ -216,7 +222,7 @@ def generate(recipe: Recipe, seed: int = 0) -> Mock:
         Family(
             str(n), source.z, observing.catalogue(str(n), source, recipe.error, noise, for_noise)
         )
-        for n, source in enumerate(_sources(recipe, optics, members, for_sources), 1)
+        for n, source in enumerate(_sources(recipe, nature.optics(), members, for_sources), 1)
     )
     model = replace(bare_model(recipe, members), families=families)
     return Mock(model, {name: truth[name] for name in Layout(model).names if name in truth})

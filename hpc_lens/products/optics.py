@@ -48,9 +48,6 @@ class Optics(Lens):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.centred = [profiles()[c.profile].names[:2] == ["x", "y"] for c in setup.components]
-        dpie = np.array([component.profile == "dpie" for component in setup.components])
-        self.anchored = dpie & ~setup.varying.table[:, :3].any(axis=1)
-        """Which components are dPIEs of one position and ellipticity in every scene."""
         self.redshifts = np.array([component.z for component in setup.components])
 
     def load(self, scene: Scene) -> None:

@@ -1,11 +1,11 @@
 """Lensing quantities on one square of a map, for every model of an ensemble.
 
 Across a tile, a distant galaxy's field is so smooth that a few Chebyshev nodes describe it to the
-precision of a FITS file. So only nearby galaxies and moving halos are evaluated at every pixel.
+precision of a FITS file. So only the components near a tile are evaluated at every pixel.
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -17,7 +17,7 @@ from hpc_lens.products.ensemble import Ensemble
 from hpc_lens.products.grid import Grid
 from hpc_lens.products.optics import Distortion, Optics
 
-NODES = chebyshev.chebpts1(11)
+NODES = chebyshev.chebpts1(10)
 MOST_VALUES = 1 << 24  # in a tile, over all its layers and models
 
 Tile = tuple[slice, slice]
@@ -29,6 +29,8 @@ class View:
 
     k: Floats
     """The source's wavefront curvature, by model."""
+    sharpness: Floats
+    """The result of `sharpness`."""
     source: Floats | None = None
     """By model, the x and y of a source whose arrival time is mapped, and the time of zero."""
 
@@ -39,7 +41,7 @@ def tiles(models: Ensemble, grid: Grid, layers: int) -> list[Tile]:
     centres = models.optics().centres[:2]
     spread = np.ptp(centres, axis=1).prod() if centres.size else 0.0
     area = np.prod(grid.shape) * max(1.0, spread / max((x_max - x_min) * (y_max - y_min), 1e-9))
-    side = np.clip(2.4 * area**0.25, 24, 128)
+    side = np.clip(2.3 * area**0.25, 24, 128)
     side = max(4, min(side, np.sqrt(MOST_VALUES / (layers * len(models)))))
     edges = [np.linspace(0, n, int(np.ceil(n / side)) + 1).astype(int).tolist() for n in grid.shape]
     rows, columns = (list(map(slice, edge[:-1], edge[1:])) for edge in edges)
@@ -54,15 +56,25 @@ def _spread(pixels: int) -> Floats:
     return at_pixels @ np.linalg.inv(chebyshev.chebvander(NODES, degree))
 
 
-def _distant(optics: Optics, points: Floats) -> Bools:
+def sharpness(models: Ensemble) -> Floats:
+    """Each component at its worst in any model. The rows are its least x and y, its greatest x and
+    y, and its least core radius and axis ratio. That ratio is zero where no node may stand in."""
+    tables = [models.scene(index).table for index in range(len(models))]
+    low, high = reduce(np.minimum, tables).T, reduce(np.maximum, tables).T
+    components, nearest = models.layout.setup.components, models.optics().z[0]
+    # Behind the first plane, rays are no longer evenly spaced.
+    known = np.array([c.profile == "dpie" and c.z == nearest for c in components])
+    ellipticity = np.where(known, high[2], 1.0)
+    return np.vstack([low[:2], high[:2], low[5], np.sqrt((1 - ellipticity) / (1 + ellipticity))])
+
+
+def _distant(sharp: Floats, points: Floats) -> Bools:
     """The components whose fields are smooth across a tile, given its points."""
-    low, high = points.min(axis=(1, 2)), points.max(axis=(1, 2))
+    low, high = points.min(axis=(1, 2))[:, None], points.max(axis=(1, 2))[:, None]
     half = max(np.hypot(*(points[:, i, j] - points[:, 0, 0])) for i, j in ((0, -1), (-1, 0))) / 2
-    centre, ellipticity = optics.table[:, :2], optics.table[:, 2] * optics.anchored
-    gap = np.hypot(*np.maximum(np.maximum(low - centre, centre - high), 0).T)
-    # A flattened galaxy is as sharp across its long axis as a round one that much nearer.
-    axis_ratio = np.sqrt((1 - ellipticity) / (1 + ellipticity))
-    return optics.anchored & (optics.redshifts == optics.z[0]) & (gap * axis_ratio > half)
+    gap = np.hypot(*np.maximum(np.maximum(low - sharp[2:4], sharp[:2] - high), 0))
+    # A dPIE's field continues into complex positions at least this far, which sets the error.
+    return np.hypot(gap, sharp[4]) * sharp[5] > half
 
 
 class Beam(Distortion):
@@ -75,7 +87,7 @@ class Beam(Distortion):
             *(s.start + (NODES + 1) / 2 * (s.stop - s.start - 1) for s in tile)
         )
         self.shape, self.points = points.shape[1:], points.reshape(2, -1)
-        self.distant = _distant(whole, points) & (points[0].size > 2 * self.nodes[0].size)
+        self.distant = _distant(view.sharpness, points) & (points[0].size > 2 * self.nodes[0].size)
         self.far, self.near = whole.part(self.distant), whole.part(~self.distant)
         self.bundle = np.empty((rays.THETA + rays.BLOCK * len(whole.z), points[0].size))
         super().__init__(self.bundle[rays.JACOBIAN : rays.SOURCE_K])
@@ -84,7 +96,7 @@ class Beam(Distortion):
         self.index, self.scene = index, self.models.scene(index)
         self.far.load(self.scene)
         self.near.load(self.scene)
-        self.__dict__.pop("far_potential", None)
+        self._potentials: Floats | None = None
         bundle = self.bundle
         bundle[rays.THETA + rays.BLOCK :] = 0
         bundle[rays.SOURCE_K], bundle[rays.THETA : rays.THETA + 2] = self.view.k[index], self.points
@@ -95,10 +107,6 @@ class Beam(Distortion):
     def _from_nodes(self, values: Floats) -> Floats:
         pixels = _spread(self.shape[0]) @ values @ _spread(self.shape[1]).T
         return pixels.reshape(*values.shape[:-2], -1)
-
-    @cached_property
-    def far_potential(self) -> Floats:
-        return self._from_nodes(self.far.potential(*self.nodes))
 
     @cached_property
     def _by_plane(self) -> list[Optics]:
@@ -118,19 +126,25 @@ class Beam(Distortion):
             total += (xx + yy) * (lens.critical_density(z) / lens.kpc_per_arcsec(z) ** 2 / 2)
         return total
 
+    def _weighted_potentials(self, weights: Floats) -> Floats:
+        """The sum over the planes in front of the source, where the rays cross them."""
+        if self._potentials is None:
+            self._potentials = np.empty((len(weights), len(self.xx)))
+            for plane, lens in enumerate(self._by_plane):
+                lens.load(self.scene)
+                x, y = self.bundle[rays.THETA + rays.BLOCK * plane :][:2]
+                self._potentials[plane] = lens.potential(x, y)
+            self._potentials[0] += self._from_nodes(self.far.potential(*self.nodes))
+        return (weights * (self.near.planes.k > self.view.k[self.index])) @ self._potentials
+
     def potential(self) -> Floats:
         planes = self.near.planes
-        ratios = np.maximum(planes.f * (planes.k - self.view.k[self.index]), 0)
-        total = ratios[0] * self.far_potential
-        for plane, lens in enumerate(self._by_plane):
-            lens.load(self.scene)
-            x, y = self.bundle[rays.THETA + rays.BLOCK * plane :][:2]
-            total += ratios[plane] * lens.potential(x, y)
-        return total
+        return self._weighted_potentials(planes.f * (planes.k - self.view.k[self.index]))
 
     def delay(self) -> Floats:
         near = self.near
-        days = near.travel_time(self.bundle) - DAYS * near.planes.f[0] * self.far_potential
+        path = sum(length * (bend**2).sum(axis=0) / 2 for length, bend in near.legs(self.bundle))
+        days = DAYS * (path - self._weighted_potentials(near.planes.f))
         if self.view.source is None:
             return days
         source = self.view.source[self.index]
