@@ -1,25 +1,39 @@
 """Hierarchical Bayesian inference for gravitational lensing."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hpc_lens.api import load_model, open_run, sample
+    from hpc_lens.api import sample as sample
+    from hpc_lens.formats import load_model as load_model
+    from hpc_lens.formats import write_model as write_model
+    from hpc_lens.products.description import check as check
+    from hpc_lens.products.evaluation import evaluate as evaluate
+    from hpc_lens.products.export import export as export
+    from hpc_lens.products.report import report as report
+    from hpc_lens.products.run import open_run as open_run
 
-__all__ = ["load_model", "open_run", "sample"]
+# Each is imported on first use, so that `hpc-lens --help` and idle ranks import next to nothing.
+_HOMES = {
+    "load_model": "formats",
+    "write_model": "formats",
+    "check": "products.description",
+    "evaluate": "products.evaluation",
+    "sample": "api",
+    "open_run": "products.run",
+    "report": "products.report",
+    "export": "products.export",
+}
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, so that `hpc-lens --help` and idle ranks import next to nothing.
-    if name in __all__:
-        from hpc_lens import api
-
-        return getattr(api, name)
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name == "__version__":
-        from importlib.metadata import version
-
-        return version("hpc-lens")
+        return import_module("importlib.metadata").version("hpc-lens")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *_HOMES})

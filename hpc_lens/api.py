@@ -1,4 +1,4 @@
-"""The Python functions. The command line is a thin layer over them."""
+"""`hpc_lens.sample`: from a model to a run file, afresh or resumed."""
 
 import os
 import secrets
@@ -12,6 +12,7 @@ from numbers import Integral
 from pathlib import Path
 
 from hpc_lens.errors import InputError, StoppedError
+from hpc_lens.formats import load_model
 from hpc_lens.products import stored_model
 from hpc_lens.products.kinds import Model, Settings, make_sampler
 from hpc_lens.products.run import Run
@@ -28,18 +29,6 @@ from hpc_lens.sampling.protocol import Sampler
 
 MAX_WALKERS = 16_384
 DIFFERENCES_SHOWN = 10
-
-
-def load_model(path: AnyPath) -> Model:
-    """Read a TOML model of a cluster or a shear field, a BayesLens input or a LENSTOOL `.par`."""
-    from hpc_lens import formats
-
-    return formats.load_model(Path(path))
-
-
-def open_run(path: AnyPath) -> Run:
-    """Open a run, finished or live."""
-    return Run(path)
 
 
 def sample(
@@ -83,7 +72,7 @@ def sample(
             store.begin(header)
             announce(store, pool.size, progress)
             try:
-                Driver(sampler, store, goal, progress).run(pool, stop)
+                Driver(sampler, pool, store, goal, progress).run(stop)
             except InputError:
                 if not (store.resumed or store.steps):  # let the mended model start afresh
                     store.path.unlink(missing_ok=True)
@@ -173,6 +162,8 @@ def announce(store: Store, workers: int, progress: Progress) -> None:
         f"{len(record['names'])} parameters, {settings.walkers} walkers, {settings.moves} moves, "
         f"{settings.engine} engine, seed {settings.seed}, {workers} worker{'s' * (workers > 1)}."
     )
+    for note in () if store.resumed else record["model"]["notes"]:
+        progress.say(f"Note: {note}")
     for warning in record["model"].get("warnings", ()):
         progress.say(f"Warning: {warning}")
     if settings.engine != "native" and (warning := scratch_warning()):

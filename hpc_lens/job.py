@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hpc_lens import api
+from hpc_lens.cluster.layout import Layout
+from hpc_lens.cluster.model import ClusterModel
+from hpc_lens.engines.lenstool.par import unscored
 from hpc_lens.errors import InputError
+from hpc_lens.formats import load_model
 from hpc_lens.products.kinds import Settings
 from hpc_lens.runtime import slurm
 from hpc_lens.runtime.output import check_free
@@ -22,11 +26,15 @@ def plan_run(
     path: Path, output: Path, asked: Settings, nodes: int | None, ranks: int | None, cores: int
 ) -> Plan:
     """Whichever of walkers and ranks is given decides the other. A node has `cores` cores."""
-    model = api.load_model(path)
+    model = load_model(path)
     check_free(output, force=True)
     resumed = has_content(output)
     _, header = api.resume(model, asked, output) if resumed else api.start(model, asked, {})
     settings = Settings(**header.record["settings"])
+    # LENSTOOL itself may be on the compute nodes alone, so only the model is judged here.
+    on_lenstool = isinstance(model, ClusterModel) and settings.engine == "lenstool"
+    if on_lenstool and (missing := unscored(Layout(model).setup)):  # type: ignore[arg-type]
+        raise InputError(f"LENSTOOL cannot score {' or '.join(missing)}; use --engine native", path)
 
     walkers, at_once = header.record["walkers"], 2 if settings.moves == "stretch" else 1
     if not (resumed or asked.walkers) and (ranks or nodes):
@@ -34,9 +42,11 @@ def plan_run(
         walkers = slurm.fit_walkers(walkers, at_once, ranks)
         api.checked_settings(None, None, walkers, None)
     ranks = ranks or slurm.fit_ranks(walkers, at_once, cores * (nodes or walkers))
-    if ranks > -(-walkers // at_once) + 1 or ranks < (nodes or 1):
+    useful = -(-walkers // at_once) + 1
+    if ranks > useful or ranks < (nodes or 1):
         raise InputError(
-            f"{walkers} walkers can use {-(-walkers // at_once) + 1} ranks at most, and each node needs "
-            "one; ask for fewer ranks or nodes, or start a run with more walkers"
+            f"{walkers} walkers can use {useful} ranks at most, and each node needs one; "
+            "ask for fewer ranks or nodes, or start a run with more walkers"
         )
-    return Plan(replace(settings, walkers=walkers), nodes or -(-ranks // cores), ranks)
+    settings = replace(settings, walkers=walkers, seed=asked.seed)
+    return Plan(settings, nodes or -(-ranks // cores), ranks)

@@ -39,9 +39,9 @@ export HPC_LENS_STOP_FILE=$OUTPUT.$SLURM_JOB_ID.stop
 rm -f -- "$HPC_LENS_STOP_FILE"
 trap 'touch -- "$HPC_LENS_STOP_FILE"' USR1 TERM
 
-load_modules || exit 1
+if [[ $(type -t load_modules) ]]; then load_modules || exit 1; fi
 if [[ $IMAGE ]]; then
-    PROGRAM=("${APPTAINER[@]}")
+    PROGRAM=("${APPTAINER:-apptainer}" run "${APPTAINER_OPTIONS[@]}")
     for folder in "${MODEL%/*}/" "${OUTPUT%/*}/" ${HPC_LENS_SCRATCH:+"$HPC_LENS_SCRATCH"}; do
         folder=${folder//\"/\"\"}  # --mount is a line of CSV
         PROGRAM+=(--mount "type=bind,\"source=$folder\",\"destination=$folder\"")
@@ -49,7 +49,7 @@ if [[ $IMAGE ]]; then
     PROGRAM+=("$IMAGE")
 fi
 
-srun --mpi="$MPI" --kill-on-bad-exit=1 \
+srun --mpi="${MPI:-pmi2}" --kill-on-bad-exit=1 \
     "${PROGRAM[@]}" run "$MODEL" --output "$OUTPUT" --engine "$ENGINE" "${OPTIONS[@]}" &
 step=$!
 while kill -0 "$step" 2>/dev/null; do wait "$step"; done  # each signal interrupts the wait

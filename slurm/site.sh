@@ -10,7 +10,8 @@ MPI=pmi2
 
 # The Apptainer image, by its full path. Leave it empty to run without a container.
 IMAGE=${HPC_LENS_IMAGE:-}
-APPTAINER=(apptainer run)  # add --userns, or --bind for data outside the model's folder
+APPTAINER=apptainer
+APPTAINER_OPTIONS=()  # such as --userns, or --bind for data outside the model's folder
 
 # A node-local tmpfs for LENSTOOL's files. The default is $SLURM_TMPDIR if it is one, or /dev/shm.
 # export HPC_LENS_SCRATCH=/dev/shm

@@ -87,13 +87,20 @@ class Run:
         """`mean`, `sd`, `p2.5`, `p16`, `median`, `p84`, `p97.5`, `ess`, `rhat`, by parameter."""
         if self.checkpoint.statistics:
             return self.checkpoint.statistics
-        from hpc_lens.sampling.diagnostics import describe_all
+        from hpc_lens.sampling.diagnostics import Describer
 
         self.require_steps()
-        return describe_all(self.history, self.walkers, self.periods, self.checkpoint.target_ess)
+        return Describer(self.walkers, self.periods, self.checkpoint.target_ess).everything(
+            self.history
+        )
 
     def summary(self, truth: Mapping[str, float] | None = None) -> dict[str, Any]:
         """What `hpc-lens summary --json` prints."""
         from hpc_lens.products.summary import summarise
 
         return summarise(self, self.truth if truth is None else truth)
+
+
+def open_run(path: str | os.PathLike[str]) -> Run:
+    """Open a run, finished or live."""
+    return Run(path)

@@ -36,8 +36,6 @@ def read_site(path: Path | None) -> Site:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise InputError(f"cannot read the site settings: {error}", path) from error
-    if path != usual[-1]:
-        text = f"{usual[-1].read_text()}\n{text}"  # so that a short file inherits the defaults
     report = r'printf "\0%s" "$SBATCH_PARTITION" "$SBATCH_ACCOUNT" "$IMAGE"'
     done = subprocess.run(["bash", "-c", f"{text}\n{report}"], capture_output=True, text=True)
     if done.returncode or done.stdout.count("\0") != 3:

@@ -6,18 +6,18 @@ take most of a shear run's time.
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft, special
 
 from hpc_lens.arrays import Floats, Ints
-from hpc_lens.sampling.protocol import History
+from hpc_lens.sampling.protocol import History, Pool
 
 MAX_RHAT = 1.01
 MIN_STEPS = 8
 PERCENTILES = {"p2.5": 2.5, "p16": 16.0, "median": 50.0, "p84": 84.0, "p97.5": 97.5}
-READ_VALUES, WORK_VALUES = 1 << 22, 1 << 17  # how many are in memory, and in the cache
+READ_VALUES, WORK_VALUES = 1 << 21, 1 << 16  # how many are in memory, and in the cache
 
 Statistics = dict[str, Floats]
 """`mean`, `sd`, `ess`, `rhat` and the PERCENTILES, each with one value per parameter."""
@@ -110,24 +110,36 @@ def thinning(steps: int, walkers: int, parameters: int, target_ess: float) -> in
     return max(1, int(np.ceil(steps * walkers / draws)))
 
 
-def describe_in_groups(
-    history: History, walkers: int, periods: Floats, target_ess: float, columns: Ints
-) -> Iterator[tuple[Ints, Statistics]]:
-    """The statistics of these parameters, a few at a time."""
-    thin = thinning(history.steps, walkers, len(periods), target_ess)
-    draws = walkers * len(range(0, history.steps, thin))
-    read_width, work_width = (max(1, values // draws) for values in (READ_VALUES, WORK_VALUES))
-    for start in range(0, len(columns), read_width):
-        group: Any = columns[start : start + read_width]
-        chain = history.read("chain", slice(None, None, thin), group)
-        for first in range(0, len(group), work_width):
-            part = slice(first, first + work_width)
-            yield group[part], describe(chain[..., part], periods[group[part]])
+def describe_part(task: tuple[Floats, Floats]) -> Statistics:
+    return describe(*task)
 
 
-def describe_all(history: History, walkers: int, periods: Floats, target_ess: float) -> Statistics:
-    groups = describe_in_groups(history, walkers, periods, target_ess, np.arange(len(periods)))
-    return join([found for _, found in groups])
+class Describer(NamedTuple):
+    """Takes the statistics of a stored chain, a few parameters at a time."""
+
+    walkers: int
+    periods: Floats
+    target_ess: float
+
+    def groups(
+        self, history: History, columns: Ints, pool: Pool | None = None
+    ) -> Iterator[tuple[Ints, Statistics]]:
+        """Without a pool, each group is only computed when it is asked for."""
+        thin = thinning(history.steps, self.walkers, len(self.periods), self.target_ess)
+        draws = self.walkers * len(range(0, history.steps, thin))
+        read_width, width = (max(1, values // draws) for values in (READ_VALUES, WORK_VALUES))
+        for start in range(0, len(columns), read_width):
+            chosen: Any = columns[start : start + read_width]
+            chain = history.read("chain", slice(None, None, thin), chosen)
+            parts = [slice(first, first + width) for first in range(0, len(chosen), width)]
+            tasks = [(chain[..., part], self.periods[chosen[part]]) for part in parts]
+            found = (pool.map if pool and len(tasks) > 1 else map)(describe_part, tasks)
+            yield from zip((chosen[part] for part in parts), found, strict=True)
+
+    def everything(self, history: History, pool: Pool | None = None) -> Statistics:
+        return join(
+            [found for _, found in self.groups(history, np.arange(len(self.periods)), pool)]
+        )
 
 
 def join(parts: Sequence[Statistics]) -> Statistics:

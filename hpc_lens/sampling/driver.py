@@ -50,18 +50,22 @@ def new_header(sampler: Sampler, record: dict[str, Any], arrays: Arrays) -> Head
 class Driver:
     """Takes a sampler on from the store's checkpoint, or from the start if there is none."""
 
-    def __init__(self, sampler: Sampler, store: Store, goal: Goal, progress: Progress) -> None:
+    def __init__(
+        self, sampler: Sampler, pool: Pool, store: Store, goal: Goal, progress: Progress
+    ) -> None:
         self.sampler, self.store, self.checkpoint = sampler, store, store.checkpoint
-        self.goal, self.progress = goal, progress
-        self.rule = StoppingRule(sampler.walkers, sampler.periods, goal.ess)
+        self.pool, self.goal, self.progress = pool, goal, progress
+        self.describer = diagnostics.Describer(sampler.walkers, sampler.periods, goal.ess)
+        self.rule = StoppingRule(self.describer, pool)
+        self.block_seconds = BLOCK_SECONDS * (1 + pool.size / 500)  # to dwarf dealing out the tasks
         self.block = 1
         self.step_seconds = inf
         self.next_save = -inf
         self.judged_at = -1
 
-    def run(self, pool: Pool, stop: StopRequest) -> None:
+    def run(self, stop: StopRequest) -> None:
         with self.timing("starting"):
-            self.sampler.attach(pool, self.checkpoint.state if self.store.resumed else None)
+            self.sampler.attach(self.pool, self.checkpoint.state if self.store.resumed else None)
         if not self.store.resumed:
             self.save()
         self.next_save = time.monotonic() + SHORTEST_GAP
@@ -110,7 +114,9 @@ class Driver:
             return
         self.step_seconds = max(time.monotonic() - start, 1e-6) / steps
         by_memory = 4 * PIECE // draws.chain[0].nbytes
-        self.block = max(1, int(min(4 * self.block, BLOCK_SECONDS / self.step_seconds, by_memory)))
+        self.block = max(
+            1, int(min(4 * self.block, self.block_seconds / self.step_seconds, by_memory))
+        )
         self.record(draws)
 
     def record(self, draws: Draws) -> None:
@@ -142,9 +148,7 @@ class Driver:
         with self.timing("checking"):
             checkpoint.statistics = self.rule.latest
             if len(self.rule.latest["ess"]) < len(self.sampler.names):
-                checkpoint.statistics = diagnostics.describe_all(
-                    history, self.sampler.walkers, self.sampler.periods, self.goal.ess
-                )
+                checkpoint.statistics = self.describer.everything(history, self.pool)
         checkpoint.status, checkpoint.target_ess = "finished", self.goal.ess
         self.store.finish(checkpoint)
 

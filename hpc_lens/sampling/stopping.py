@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from hpc_lens.arrays import Floats, Ints
+from hpc_lens.arrays import Ints
 from hpc_lens.sampling import diagnostics
-from hpc_lens.sampling.protocol import History
+from hpc_lens.sampling.protocol import History, Pool
 
 FIRST_CHECK = 48
 WATCHED = 8
@@ -16,7 +16,7 @@ def next_check(steps: int) -> int:
     """The first step count, from `steps` on, of a fixed schedule that grows by a twelfth."""
     check = FIRST_CHECK
     while check < steps:
-        check += max(8, check // 12)
+        check += max(16, check // 12)
     return check
 
 
@@ -27,9 +27,9 @@ class StoppingRule:
     what a check costs, but not its answer.
     """
 
-    def __init__(self, walkers: int, periods: Floats, target_ess: float) -> None:
-        self.walkers, self.periods, self.target_ess = walkers, periods, target_ess
-        self.needs = np.zeros(len(periods))
+    def __init__(self, describer: diagnostics.Describer, pool: Pool) -> None:
+        self.describer, self.pool, self.target_ess = describer, pool, describer.target_ess
+        self.needs = np.zeros(len(describer.periods))
         """The steps that each parameter seemed to need, when it was last looked at."""
         self.latest: diagnostics.Statistics = {}
         """Of the parameters that the last check looked at: all, in order, if it passed."""
@@ -50,7 +50,6 @@ class StoppingRule:
         return bool(diagnostics.shortfall(self.latest, self.target_ess).max() < 1)
 
     def worst_first(self, history: History) -> Iterator[tuple[Ints, diagnostics.Statistics]]:
-        for columns in np.split(np.argsort(-self.needs), [WATCHED]):
-            yield from diagnostics.describe_in_groups(
-                history, self.walkers, self.periods, self.target_ess, columns
-            )
+        watched, others = np.split(np.argsort(-self.needs), [WATCHED])
+        yield from self.describer.groups(history, watched)
+        yield from self.describer.groups(history, others, self.pool)

@@ -91,7 +91,7 @@ def run(path, sampler=None, workers=1, **goal):
     record = {"kind": "toy", "model": {}, "truth": {}, "settings": {"walkers": sampler.walkers}}
     with catch_stop_requests() as stop, open_pool(workers) as pool, closing(Store(path)) as store:
         store.begin(read_header(path) if store.resumed else new_header(sampler, record, {}))
-        Driver(sampler, store, Goal(**{"ess": np.inf} | goal), Progress("toy")).run(pool, stop)
+        Driver(sampler, pool, store, Goal(**{"ess": np.inf} | goal), Progress("toy")).run(stop)
         return store.checkpoint
 
 

@@ -1,0 +1,95 @@
+"""The image, on a laptop and in a two-node job."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+import hpc_lens
+
+pytestmark = pytest.mark.site
+
+TEMPLATES = Path(__file__).parents[3] / "slurm"
+
+
+@pytest.fixture
+def model(tiny, tmp_path):
+    return Path(shutil.copytree(tiny.parent, tmp_path / 'it\'s "a, b" $HOME'), "model.toml")
+
+
+def scratch_users(root):
+    """Which process holds which scratch folder."""
+    users = {}
+    for process in psutil.process_iter():
+        for link in Path(f"/proc/{process.pid}/fd").glob("*"):
+            if (target := Path(os.path.realpath(link))).parent == root:
+                users[target] = process.pid
+    return users
+
+
+@pytest.mark.parametrize("engine", ["native", "lenstool"])
+def test_an_interrupted_job_equals_a_laptop_run(
+    slurm, apptainer, model, engine, request, monkeypatch
+):
+    if engine == "lenstool":
+        bundle = request.getfixturevalue("lenstool_bundle")
+        monkeypatch.setenv("APPTAINER_BIND", f"{bundle}:/opt/lenstool")
+        assert "agrees with the native engine" in slurm.call("apptainer", "test", apptainer)
+    steps = 1200 if engine == "native" else 100
+    options = ("--seed", 1, "--walkers", 4, "--ess", 1e9, "--steps", steps)
+    slurm.call(
+        "apptainer", "run", apptainer, "run", model, "-o", "laptop.h5", "--engine", engine, *options
+    )
+    cache = Path(os.environ["XDG_CACHE_HOME"])
+    compiled = {path: path.stat().st_mtime for path in cache.rglob("*.nbc")}
+
+    scratch, output = request.getfixturevalue("tmpfs"), model.with_name("job.h5")
+    for name, value in {"IMAGE": apptainer, "ENGINE": engine, "SCRATCH": scratch}.items():
+        monkeypatch.setenv(f"HPC_LENS_{name}", str(value))
+    script = (TEMPLATES / "run.sbatch", model, output, *options)
+    job = slurm.call("sbatch", "--parsable", "--nodes=2", "--ntasks=3", *script)
+    slurm.wait_until(output.exists)
+    if engine == "lenstool":
+        slurm.wait_until(lambda: len(set(scratch_users(scratch).values())) == 3)
+        assert len(list(scratch.iterdir())) == 3
+    slurm.call("scancel", "--batch", "--signal=USR1", job)
+
+    assert slurm.outcome(job) == ("COMPLETED", 1)
+    assert "Resuming" in Path(f"hpc-lens-{job}.log").read_text()
+    run = hpc_lens.open_run(output)
+    assert (run.steps, run.settings.engine) == (steps, engine)
+    np.testing.assert_array_equal(run.chain(), hpc_lens.open_run("laptop.h5").chain())
+    assert not list(scratch.iterdir())
+    assert compiled
+    assert compiled == {path: path.stat().st_mtime for path in cache.rglob("*.nbc")}
+
+
+def test_ctrl_c_on_a_laptop_checkpoints(slurm, apptainer, tiny):
+    command = ["apptainer", "run", apptainer, "run", tiny, "-o", "run.h5", "--ess", "1e9"]
+    with subprocess.Popen(command, start_new_session=True) as process:
+        try:
+            slurm.wait_until(Path("run.h5").exists)
+            os.killpg(process.pid, signal.SIGINT)
+            assert process.wait(60) == 75
+        finally:
+            process.kill()
+    assert hpc_lens.open_run("run.h5").status == "stopped"
+
+
+def test_the_images_own_test_fails_on_a_lenstool_that_disagrees(
+    apptainer, lenstool_bundle, tmp_path
+):
+    # The real program, on a lens whose dispersions have been raised behind its back.
+    bundle = shutil.copytree(lenstool_bundle, tmp_path / "bundle")
+    wrapper = next((bundle / "bin").iterdir())
+    tamper = "sed -i -E 's/(v_disp +[0-9]*)[0-9]\\./\\19./' *.par\nexec"
+    wrapper.write_text(wrapper.read_text().replace("exec", tamper))
+    command = ["apptainer", "test", "--bind", f"{bundle}:/opt/lenstool", apptainer]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "disagrees with the native one" in done.stdout

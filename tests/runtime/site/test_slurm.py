@@ -1,0 +1,89 @@
+"""The templates and `submit` on a real SLURM."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hpc_lens
+
+pytestmark = pytest.mark.site
+
+TEMPLATES = Path(__file__).parents[3] / "slurm"
+AWKWARD = 'it\'s "a, b": $HOME `x` 100%'
+ENDLESS = ("--seed", "1", "--walkers", "4", "--ess", "1e9")
+
+
+def has_steps(path, more_than=0):
+    return lambda: Path(path).exists() and hpc_lens.open_run(path).steps > more_than
+
+
+def test_a_job_requeues_on_its_signal_up_to_the_cap(slurm, tiny):
+    model = Path(shutil.copytree(tiny.parent, AWKWARD), "model.toml")
+    output = Path(AWKWARD, AWKWARD + ".h5")
+    said = slurm.call(
+        "hpc-lens",
+        "submit",
+        model,
+        "-o",
+        output,
+        "--nodes=2",
+        "--ranks=3",
+        "--max-requeues=1",
+        *ENDLESS,
+    )
+    job, steps = said.split()[2].rstrip(":"), 0
+    for attempt in range(2):
+        slurm.wait_until(has_steps(output, steps))
+        slurm.call("scancel", "--batch", "--signal=USR1", job)
+        slurm.wait_until(lambda: hpc_lens.open_run(output).status == "stopped")
+        steps = hpc_lens.open_run(output).steps
+    assert slurm.outcome(job) == ("FAILED", attempt)
+    assert "Not converged after 1 requeues" in next(Path().glob("*.log")).read_text()
+    assert not list(output.parent.glob("*.h5.*"))
+    whole = hpc_lens.sample(model, "whole.h5", seed=1, walkers=4, ess=1e9, steps=steps, workers=1)
+    np.testing.assert_array_equal(hpc_lens.open_run(output).chain(), whole.chain())
+
+
+def test_the_time_limit_and_preemption_requeue_but_scancel_does_not(slurm, tiny):
+    # SLURM looks at limits every 30 s, and at once finds this job within its warning time.
+    script = (TEMPLATES / "run.sbatch", tiny, "run.h5", *ENDLESS)
+    job = slurm.call(
+        "sbatch", "--parsable", "--ntasks=3", "--time=10", "--signal=B:USR1@600", *script
+    )
+    slurm.wait_until(lambda: slurm.field(job, "Restarts") == "1")
+    assert hpc_lens.open_run("run.h5").status == "stopped"
+    slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=60")
+
+    slurm.wait_until(has_steps("run.h5", hpc_lens.open_run("run.h5").steps))
+    slurm.call("srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
+    assert hpc_lens.open_run("run.h5").status == "stopped"
+
+    slurm.wait_until(has_steps("run.h5", hpc_lens.open_run("run.h5").steps))
+    slurm.call("scancel", job)
+    assert slurm.outcome(job) == ("CANCELLED", 2)
+    assert hpc_lens.open_run("run.h5").status == "stopped"
+
+
+def test_an_array_runs_each_model_and_a_bad_one_fails_alone(slurm, tiny):
+    Path("bad.toml").write_text("[halo")
+    Path("models.txt").write_text(f"{tiny}\r\n\r\nbad.toml")
+    script = (TEMPLATES / "array.sbatch", "models.txt", "runs", "--steps", "10")
+    job = slurm.call("sbatch", "--parsable", "--array=1-2", "--ntasks=2", *script)
+    assert slurm.outcome(f"{job}_1") == ("COMPLETED", 0)
+    assert slurm.outcome(f"{job}_2") == ("FAILED", 0)
+    assert [path.name for path in Path("runs").iterdir()] == ["1-model.h5"]
+    assert hpc_lens.open_run("runs/1-model.h5").steps == 10
+
+
+def test_doctor_reports_each_node_and_refuses_the_wrong_launcher(slurm):
+    report = slurm.call("srun", "--mpi=pmi2", "-N2", "-n3", "hpc-lens", "doctor")
+    assert "n1 (" in report
+    assert "n2 (" in report
+    assert report.count("world size 3") == 2
+    command = ["srun", "--mpi=none", "-N2", "-n3", "hpc-lens", "doctor"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2
+    assert done.stderr.count("does not match the MPI library") == 1
