@@ -30,6 +30,22 @@ PANELS = 150  # in all plots; each takes about 30 ms to draw twice
 GALAXIES = 4
 BINS = 28
 LEVELS = (0.68, 0.95)
+OTHERS, MEASURED, UNMEASURED = TITLES = (
+    "the other parameters",
+    "the brightest galaxies with a measured dispersion",
+    "the brightest galaxies without a measured dispersion",
+)
+
+SYMBOLS = {
+    "x": "$x$", "y": "$y$", "ellipticity": "$e$", "angle": r"$\theta$", "sigma": r"$\sigma$",
+    "r_core": r"$r_\mathrm{core}$", "r_cut": r"$r_\mathrm{cut}$", "r_scale": r"$r_\mathrm{s}$",
+    "concentration": "$c$", "m200": "$M_{200}$", "r200": "$r_{200}$", "gamma": r"$\gamma$",
+    "kappa": r"$\kappa$", "alpha": r"$\alpha$", "scatter": r"$\Delta\sigma$",
+    "sigma_ref": r"$\sigma^\mathrm{ref}$", "r_cut_ref": r"$r_\mathrm{cut}^\mathrm{ref}$",
+    "r_core_ref": r"$r_\mathrm{core}^\mathrm{ref}$", "H0": "$H_0$", "w": "$w$", "wa": "$w_a$",
+    "omega_m": r"$\Omega_\mathrm{m}$", "omega_x": r"$\Omega_\mathrm{X}$",
+}  # fmt: skip
+UNITS = {"solMass": "M☉", "1e12 solMass": "10¹² M☉"}
 
 
 def _groups(runs: Runs) -> dict[str, list[str]]:
@@ -43,13 +59,13 @@ def _groups(runs: Runs) -> dict[str, list[str]]:
     galaxies = set(groups.pop("galaxy", []))
     groups.pop("z", None)
     if lone := [owner for owner, names in groups.items() if len(names) == 1]:
-        groups["Other parameters"] = [groups.pop(owner)[0] for owner in lone]
+        groups[OTHERS] = [groups.pop(owner)[0] for owner in lone]
 
     populations = getattr(next(iter(runs.values())).model, "populations", ())
     members = sorted((g for p in populations for g in p.galaxies), key=lambda galaxy: galaxy.mag)
     for title, measured in (
-        ("Brightest measured galaxies", True),
-        ("Brightest unmeasured galaxies", False),
+        (MEASURED, True),
+        (UNMEASURED, False),
     ):
         names = [f"galaxy.{g.id}.sigma" for g in members if bool(g.kinematics) == measured]
         groups[title] = [name for name in names if name in galaxies][:GALAXIES]
@@ -79,7 +95,7 @@ def _corner(runs: Runs, owner: str, names: list[str], samples: list[dict[str, Fl
     figure = new_figure(side, side)
     figure.set_layout_engine("none")  # fixed margins take a fraction of the time
     grid = figure.add_gridspec(
-        count, count, left=0.9 / side, bottom=0.85 / side, right=1 - 0.15 / side,
+        count, count, left=0.9 / side, bottom=0.7 / side, right=1 - 0.15 / side,
         top=1 - 0.3 / side, wspace=0.06, hspace=0.06,
     )  # fmt: skip
     holders = [next(run for run in runs.values() if name in run.names) for name in names]
@@ -106,7 +122,8 @@ def _corner(runs: Runs, owner: str, names: list[str], samples: list[dict[str, Fl
             _rule(axes.yaxis, labels[row])
     figure.align_labels()
     legend_of_runs(figure, runs, loc="upper right")
-    caption = f"{owner}: marginal posteriors, with contours around 68% and 95% of the draws."
+    subject = owner if owner in TITLES else f"“{owner}”"
+    caption = f"Marginal posteriors of {subject}. Contours hold 68% and 95% of the draws."
     return Plot(
         caption + " Black lines mark the truth." * any(t is not None for t in truths), figure
     )
@@ -121,10 +138,9 @@ def _span(samples: list[Floats]) -> tuple[float, float]:
 
 def _label(run: Run, name: str, owner: str) -> str:
     unit = run.units[run.names.index(name)]
-    short = re.sub(r"^galaxy\.(.*)\.sigma$", r"σ of \1", name).removeprefix(owner + ".")
-    return literal(short) + (
-        f" ({unit})".replace("arcsec", "″").replace("deg", "°") if unit else ""
-    )
+    short = name.removeprefix(owner + ".")
+    label = SYMBOLS.get(short) or literal(re.sub(r"^galaxy\.(.*)\.sigma$", r"σ of \1", short))
+    return f"{label} ({UNITS.get(unit, unit)})" if unit else label
 
 
 def _rule(axis: Axis, label: str) -> None:
@@ -142,7 +158,8 @@ def _histogram(
     axes.set_ylim(0, 1.08)
     if titled:
         axes.axvspan(*np.percentile(values, [16, 84]), color=colour, alpha=0.15, lw=0)
-        axes.set_title(quote(values), size=6.5, pad=3)
+        title = re.sub(r"(\S+) (\+\S+) −(\S+)", r"$\\mathdefault{\1^{\2}_{-\3}}$", quote(values))
+        axes.set_title(title, size=7.5, y=1, pad=4)
 
 
 def _contours(axes: Axes, x: Floats, y: Floats, spans: list, colour: str) -> None:

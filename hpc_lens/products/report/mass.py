@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
+from matplotlib.ticker import LogLocator
 
 from hpc_lens.arrays import Floats
 from hpc_lens.products.mass import einstein_radius, mass_profiles, member_masses
@@ -51,7 +52,7 @@ def totals(fits: Sequence[Fitted], z: float, workers: int | None) -> Table:
         for aperture, values in zip(APERTURES, np.transpose(masses), strict=True):
             columns[fit.label][f"Mass within {aperture} kpc (10¹² M☉)"] = quote(values[1:] / 1e12)
     return side_by_side(
-        f"The Einstein radius is that of a circle as large as the main critical curve for z = {z:g}. "
+        f"The Einstein radius is sqrt(area / π) of the main critical curve for z = {z:g}. "
         f"Masses are projected, around {place}. Medians, with the 16th and 84th percentiles.",
         columns,
     )
@@ -101,7 +102,9 @@ def profiles(fits: Sequence[Fitted]) -> Plot:
     kpc = _kpc(first)
     above = top.secondary_xaxis("top", (lambda r: r * kpc, lambda r: r / kpc), xlabel="R (kpc)")
     for axis in (above.xaxis, bottom.xaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
     bottom.axhline(0, **TRUTH)
     bottom.set(xlabel="R (arcsec)", ylabel="Difference (%)")
     return Plot(
@@ -140,5 +143,6 @@ def mass_function(fits: Sequence[Fitted]) -> Plot:
             axes.legend()
     axes.set(xscale="log", yscale="log", xlabel="Total mass, M (M$_☉$)", ylabel="Members above M")
     axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
     legend_of_runs(figure, [fit.label for fit in fits])
     return Plot("The cumulative mass function of the members' haloes, with its 68% band.", figure)

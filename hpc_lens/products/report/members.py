@@ -111,7 +111,7 @@ def _against_magnitude(fit: Fitted, found: Dispersions) -> Plot:
     axes, order = figure.subplots(), np.argsort(mags)
     low, median, high = np.percentile(found.relation, [16, 50, 84], axis=0)[:, order]
     scatter = np.median(found.scatter, axis=0)[order]
-    caption = f"{fit.prefix}Velocity dispersion against magnitude for “{population.id}”, with 68% intervals."
+    caption = f"{fit.prefix}Dispersion against magnitude for “{population.id}”, with 68% intervals."
     if "plane_a" in population.parameters:  # then sigma depends on size too, and there is no curve
         axes.errorbar(
             mags[order],

@@ -159,8 +159,8 @@ def traces(runs: Runs) -> Section:
         for axes in panels[-1]:
             axes.set_xlabel("Step after warm-up")
         caption = (
-            f"Traces of {min(run.walkers, TRACE_WALKERS)} walkers: the posterior, and the parameters "
-            "with the fewest effective samples. Well-mixed walkers overlap and do not drift."
+            f"Traces of {min(run.walkers, TRACE_WALKERS)} walkers: the posterior, and the "
+            "parameters with the least ESS. Well-mixed walkers overlap and do not drift."
         )
         blocks.append(Plot(f"{label}. {caption}" if len(runs) > 1 else caption, figure))
     return Section("Traces", blocks)

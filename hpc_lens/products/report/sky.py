@@ -10,6 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import AsinhNorm, LogNorm, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
@@ -21,7 +22,7 @@ from hpc_lens.products.report.blocks import Plot, literal, new_figure
 from hpc_lens.products.report.fitted import Fitted
 from hpc_lens.runtime.output import AnyPath
 
-PICTURE_PIXELS, MASS_PIXELS, MAGNIFICATION_PIXELS = 1200, 600, 250
+PICTURE_PIXELS, MASS_PIXELS, MAGNIFICATION_PIXELS = 1200, 700, 350
 DEFLECTIONS = 1e9  # in the magnification maps of all draws, which take a few seconds
 MOST_LABELS = 160
 
@@ -66,7 +67,7 @@ def _show(axes: Axes, values: Floats, grid: Grid, colours: str, norm: Normalize)
     half = (x_max - x_min) / (grid.shape[1] - 1) / 2
     edges = (x_min - half, x_max + half, y_min - half, y_max + half)
     axes.set(xlim=edges[:2], ylim=edges[2:], xlabel="x (arcsec west)", ylabel="y (arcsec north)")
-    return axes.imshow(values, colours, norm, origin="lower", extent=edges, interpolation="auto")
+    return axes.imshow(values, colours, norm, origin="lower", extent=edges, interpolation="none")
 
 
 def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
@@ -80,7 +81,13 @@ def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
         low = np.clip(low, high / 1e3, high / 2)
         shown = _show(axes, np.maximum(density, low), grid, "magma", LogNorm(low, high))
         bar = axes.inset_axes((1.02, 0, 0.03, 1))
-        figure.colorbar(shown, bar, label="Surface density (M$_☉$ kpc$^{-2}$)")
+        figure.colorbar(
+            shown,
+            bar,
+            label="Surface density ($10^9$ M$_☉$ kpc$^{-2}$)",
+            ticks=LogLocator(subs=(1, 2, 5)),
+            format=FuncFormatter(lambda value, _: f"{value / 1e9:g}"),
+        ).minorticks_off()
     else:
         dark, sky, bright = np.percentile(picture[np.isfinite(picture)], [10, 50, 99.8])
         width = max(5 * (sky - dark), (bright - sky) / 100) or 1.0
@@ -90,6 +97,7 @@ def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
 
     pixel = (grid.extent[1] - grid.extent[0]) / 1000
     curves = critical_curves(fit.best, z, pixel)
+    main = [curve for curve in curves if curve.area > 0.02 * curves[0].area]
     axes.add_collection(
         LineCollection(
             [c.critical.T for c in curves],
@@ -100,7 +108,7 @@ def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
     )
     axes.add_collection(
         LineCollection(
-            [c.caustic.T for c in curves], colors="#f0e442", linewidths=0.4, label="Caustics"
+            [c.caustic.T for c in main], colors="#f0e442", linewidths=0.4, label="Main caustics"
         )
     )
     measured = [(g.x, g.y) for p in fit.model.populations for g in p.galaxies if g.kinematics]
