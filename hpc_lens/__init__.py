@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from hpc_lens.products.export import export as export
     from hpc_lens.products.report import report as report
     from hpc_lens.products.run import open_run as open_run
+    from hpc_lens.products.shear_cosmology import second_step as second_step
+    from hpc_lens.products.shear_maps import posterior_maps as posterior_maps
+    from hpc_lens.products.shear_tables import band_table as band_table
+    from hpc_lens.products.shear_tables import null_tests as null_tests
 
 # Each is imported on first use, so that `hpc-lens --help` and idle ranks import next to nothing.
 _HOMES = {
@@ -23,6 +27,10 @@ _HOMES = {
     "open_run": "products.run",
     "report": "products.report",
     "export": "products.export",
+    "band_table": "products.shear_tables",
+    "null_tests": "products.shear_tables",
+    "posterior_maps": "products.shear_maps",
+    "second_step": "products.shear_cosmology",
 }
 __all__ = list(_HOMES)
 

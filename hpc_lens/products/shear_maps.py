@@ -9,23 +9,23 @@ from hpc_lens.errors import InputError
 from hpc_lens.products.run import Run
 from hpc_lens.products.shear_tables import shear_model
 from hpc_lens.runtime.output import AnyPath
-from hpc_lens.shear.moments import Maps, posterior_maps
+from hpc_lens.shear.moments import Maps, maps_of_state
 
 LAYERS = ("GAMMA1", "GAMMA2", "KAPPA", "KAPPA_B")
 
 
-def read_maps(run: Run) -> Maps:
+def posterior_maps(run: Run) -> Maps:
     """The posterior mean, variance and thinned sample of the shear and convergence."""
     model = shear_model(run)
     if model.draws is not None:
         raise InputError("a second step samples no maps: use the run that it read", run.path)
     run.require_steps()
-    return posterior_maps(model, run.results)
+    return maps_of_state(model, run.results)
 
 
 def write_maps(run: Run, path: AnyPath) -> None:
     """Each extension is a cube with one plane for each redshift bin."""
-    maps, model = read_maps(run), shear_model(run)
+    maps, model = posterior_maps(run), shear_model(run)
     images = {}
     for index, name in enumerate(LAYERS):
         images[f"{name}_MEAN"] = maps.mean[:, index]

@@ -10,7 +10,7 @@ from hpc_lens.products import shear_plots as plots
 from hpc_lens.products.report.blocks import Block, Plot, Section, Table
 from hpc_lens.products.report.corners import corner_plots
 from hpc_lens.products.run import Run
-from hpc_lens.products.shear_maps import read_maps
+from hpc_lens.products.shear_maps import posterior_maps
 from hpc_lens.products.shear_plots import Columns
 from hpc_lens.products.shear_tables import (
     band_columns,
@@ -61,7 +61,7 @@ def _drawn(table: Columns, reach: int) -> list[tuple[str, int, int]]:
 
 
 def _maps(runs: Mapping[str, Run], label: str) -> list[Block]:
-    model, maps = shear_model(runs[label]), read_maps(runs[label])
+    model, maps = shear_model(runs[label]), posterior_maps(runs[label])
     blocks: list[Block] = []
     for number in range(model.bins):
         caption = (

@@ -39,7 +39,7 @@ class Maps:
     """How many draws the mean and variance hold."""
 
 
-def posterior_maps(model: ShearModel, state: Mapping[str, np.ndarray]) -> Maps:
+def maps_of_state(model: ShearModel, state: Mapping[str, np.ndarray]) -> Maps:
     """The maps of a sampler's saved state, which must be past its warm-up."""
     count = int(state["steps"]) * len(state["powers"])
     first, second = state["sums"] / count
