@@ -7,15 +7,30 @@ if TYPE_CHECKING:
     from hpc_lens.api import sample as sample
     from hpc_lens.formats import load_model as load_model
     from hpc_lens.formats import write_model as write_model
+    from hpc_lens.products.critical import critical_curves as critical_curves
     from hpc_lens.products.description import check as check
     from hpc_lens.products.evaluation import evaluate as evaluate
     from hpc_lens.products.export import export as export
+    from hpc_lens.products.grid import image_grid as image_grid
+    from hpc_lens.products.grid import regular_grid as regular_grid
+    from hpc_lens.products.map_files import write_maps as write_maps
+    from hpc_lens.products.maps import lens_maps as lens_maps
+    from hpc_lens.products.mass import einstein_radius as einstein_radius
+    from hpc_lens.products.mass import mass_profiles as mass_profiles
+    from hpc_lens.products.mass import member_masses as member_masses
+    from hpc_lens.products.mocks import example as example
+    from hpc_lens.products.mocks import write_mock as write_mock
+    from hpc_lens.products.objects import predict_objects as predict_objects
+    from hpc_lens.products.predict import predict_images as predict_images
+    from hpc_lens.products.redshift import predict_redshifts as predict_redshifts
     from hpc_lens.products.report import report as report
     from hpc_lens.products.run import open_run as open_run
     from hpc_lens.products.shear_cosmology import second_step as second_step
     from hpc_lens.products.shear_maps import posterior_maps as posterior_maps
     from hpc_lens.products.shear_tables import band_table as band_table
     from hpc_lens.products.shear_tables import null_tests as null_tests
+    from hpc_lens.products.simulation import simulate as simulate
+    from hpc_lens.products.targets import Targets as Targets
 
 # Each is imported on first use, so that `hpc-lens --help` and idle ranks import next to nothing.
 _HOMES = {
@@ -27,6 +42,21 @@ _HOMES = {
     "open_run": "products.run",
     "report": "products.report",
     "export": "products.export",
+    "example": "products.mocks",
+    "write_mock": "products.mocks",
+    "simulate": "products.simulation",
+    "lens_maps": "products.maps",
+    "write_maps": "products.map_files",
+    "regular_grid": "products.grid",
+    "image_grid": "products.grid",
+    "critical_curves": "products.critical",
+    "mass_profiles": "products.mass",
+    "einstein_radius": "products.mass",
+    "member_masses": "products.mass",
+    "Targets": "products.targets",
+    "predict_images": "products.predict",
+    "predict_objects": "products.objects",
+    "predict_redshifts": "products.redshift",
     "band_table": "products.shear_tables",
     "null_tests": "products.shear_tables",
     "posterior_maps": "products.shear_maps",

@@ -154,10 +154,10 @@ def _solve(pencil: Pencil, blend: Floats, sources: Floats, centres: Floats) -> t
             & (np.abs(xy * dy - yy * dx) <= half * np.abs(det) + margin * column_y)
         )
         linear = change[cell] * np.hypot(column_x, column_y) < LINEAR * np.abs(det)
-        done = possible & linear
+        done = possible & (linear | (half < SMALLEST_CELL))
         seeds.append(np.vstack([source[done], middle[:, cell[done]], np.full(done.sum(), half)]))
 
-        live = possible & ~linear & (half > SMALLEST_CELL)
+        live = possible & ~done
         live &= np.bincount(source, live)[source] < MOST_CELLS
         kept = np.bincount(cell[live], minlength=middle.shape[1]) > 0
         number = np.cumsum(kept) - 1
@@ -177,7 +177,7 @@ def _blend(ends: Floats, blend: Floats) -> Floats:
 
 
 def _newton(pencil: Pencil, blend: Floats, sources: Floats, middle: Floats, half: Floats) -> Floats:
-    """Solve from the middle of each cell. NaN marks a solution that is plainly elsewhere."""
+    """Solve from the middle of each cell. NaN marks one with no solution nearby."""
     position, moving = middle.copy(), np.arange(len(half))
     for _ in range(30):
         if not len(moving):
@@ -186,7 +186,9 @@ def _newton(pencil: Pencil, blend: Floats, sources: Floats, middle: Floats, half
         dx, dy = sources[0, moving] - x, sources[1, moving] - y
         step = np.array([yy * dx - xy * dy, xx * dy - yx * dx]) / (xx * yy - xy * yx)
         position[:, moving] += step
-        gone = np.abs(position[:, moving] - middle[:, moving]).max(axis=0) > 2 * half[moving]
+        away = np.abs(position[:, moving] - middle[:, moving]).max(axis=0)
+        gone = ~(away < 2 * half[moving] + 100 * SMALLEST_CELL)
         position[:, moving[gone]] = np.nan
-        moving = moving[~gone & (np.abs(step).max(axis=0) > 1e-6 * half[moving])]
+        moving = moving[~gone & (np.abs(step).max(axis=0) > 1e-6 * half[moving] + 1e-11)]
+    position[:, moving] = np.nan
     return position

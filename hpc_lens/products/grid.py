@@ -58,9 +58,9 @@ def default_extent(model: ClusterModel) -> Extent:
 
 
 def _check_size(rows: float, columns: float, path: str | PathLike[str] | None = None) -> None:
-    if rows * columns > MOST_PIXELS:
+    if float(rows) * float(columns) > MOST_PIXELS:
         raise InputError(
-            f"{columns:.0f} x {rows:.0f} pixels are more than the limit of {MOST_PIXELS:,}", path
+            f"{columns:.7g} x {rows:.7g} pixels are more than the limit of {MOST_PIXELS:,}", path
         )
 
 

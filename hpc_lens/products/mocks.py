@@ -17,6 +17,7 @@ from hpc_lens.engines.protocol import SourceMode
 from hpc_lens.errors import InputError
 from hpc_lens.products import observing
 from hpc_lens.products.ensemble import Ensemble
+from hpc_lens.products.mass import member_masses
 from hpc_lens.products.optics import Optics
 from hpc_lens.runtime.output import AnyPath, check_free, write_text
 
@@ -163,7 +164,9 @@ def draw_subhalos(recipe: Recipe, rng: np.random.Generator) -> list[Galaxy]:
     """
     low, high = 0.93e9**-0.9, 1.56e9**-0.9
     masses = rng.uniform(high, low, recipe.subhalos) ** (-1 / 0.9)
-    mags = MAG_BCG - 2.5 * np.log10(masses / 1.6e12) / (1 + FIXED["gamma"])
+    ladder = np.linspace(28, 20, 33)
+    on_relation = bare_model(recipe, [Galaxy(str(mag), 0.0, 0.0, mag) for mag in ladder])
+    mags = np.interp(np.log(masses), np.log(member_masses(on_relation)["members"][0]), ladder)
     x, ac, r200 = np.linspace(0, 1, 1000), 1.944 * 3.5, 362.79
     trials = 20 * recipe.subhalos + 100
     radii = r200 * np.interp(rng.random(trials), (1 + ac) * x**2.75 / (1 + ac * x**2), x)
@@ -191,7 +194,8 @@ def bare_model(recipe: Recipe, galaxies: list[Galaxy]) -> ClusterModel:
 def true_lens(recipe: Recipe, seed: int = 0) -> Ensemble:
     """What bends the light in a mock: every galaxy off the relation, and anything that is dark."""
     for_members, for_dark = np.random.default_rng(seed).spawn(2)
-    members, dark = draw_galaxies(recipe, for_members), draw_subhalos(recipe, for_dark)
+    members = draw_galaxies(recipe, for_members)
+    dark = draw_subhalos(recipe, for_dark) if recipe.subhalos else []
     offsets = np.append(for_members.normal(size=len(members)), for_dark.normal(size=len(dark)))
     model = bare_model(recipe, members + dark)
     model = replace(model, halos=(recipe.true_halo,)) if recipe.true_halo else model
