@@ -26,7 +26,7 @@ def isothermal(sigma):
 
 
 def compare(name, parameters, *others, tolerance=1e-6):
-    """`others` are lenstronomy's module, class and arguments. Potentials may differ by a constant."""
+    """`others` are lenstronomy's module, class and arguments. A potential's zero is free."""
     profile = profiles()[name]
     c = profile.constants(np.pad(parameters, (0, 7 - len(parameters))), D_LENS, HUBBLE)
     ours = np.array(

@@ -27,7 +27,7 @@ DEFLECTIONS = 1e9  # in the magnification maps of all draws, which take a few se
 MOST_LABELS = 160
 
 
-def _grid(fit: Fitted, size: int) -> Grid:
+def region(fit: Fitted, size: int) -> Grid:
     """The model's region, widened to hold every image."""
     x_min, x_max, y_min, y_max = default_extent(fit.model)
     points = np.vstack([fit.observed - 3, fit.observed + 3, (x_min, y_min), (x_max, y_max)])
@@ -37,7 +37,7 @@ def _grid(fit: Fitted, size: int) -> Grid:
 
 def read_picture(fit: Fitted, path: AnyPath) -> Floats:
     """The user's FITS image on the report's grid, with NaN outside it. A cube gives its middle."""
-    theirs, x, y = image_grid(fit.model, path), *_grid(fit, PICTURE_PIXELS).positions()
+    theirs, x, y = image_grid(fit.model, path), *region(fit, PICTURE_PIXELS).positions()
     sky = to_sky(x, y, fit.model.reference)
     world = sky if theirs.wcs.wcs.lng == 0 else sky[::-1]
     column, row = np.rint(theirs.wcs.all_world2pix(*world, 0, quiet=True))
@@ -71,7 +71,7 @@ def _show(axes: Axes, values: Floats, grid: Grid, colours: str, norm: Normalize)
 
 
 def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
-    grid = _grid(fit, MASS_PIXELS if picture is None else PICTURE_PIXELS)
+    grid = region(fit, MASS_PIXELS if picture is None else PICTURE_PIXELS)
     figure = new_figure(np.clip(5.9 * grid.shape[0] / grid.shape[1] + 0.4, 3, 8))
     axes = figure.subplots()
     if picture is None:
@@ -138,7 +138,7 @@ def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
 
 def _magnification(fit: Fitted, z: float, workers: int | None) -> Plot:
     affordable = np.sqrt(DEFLECTIONS / len(fit.models) / len(fit.setup.components))
-    grid = _grid(fit, int(np.clip(affordable, 60, MAGNIFICATION_PIXELS)))
+    grid = region(fit, int(np.clip(affordable, 60, MAGNIFICATION_PIXELS)))
     found = lens_maps(fit.models, ["magnification"], z, grid=grid, workers=workers)["magnification"]
     low, median, high = found.percentiles.values()
     size, share = ("viridis", LogNorm(1, 100)), ("cividis", LogNorm(1e-3, 1))

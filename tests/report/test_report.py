@@ -1,0 +1,157 @@
+import base64
+import re
+import shutil
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.wcs import WCS
+
+import hpc_lens
+from hpc_lens.cluster.model import Galaxy, Kinematics, Population
+from hpc_lens.formats.sky import to_sky
+from hpc_lens.products.report import corners, members, sky
+from hpc_lens.products.report.fitted import Fitted
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.texts, self.addresses = set(), [], []
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, text):
+        if text.strip() and self.lasttag not in ("style", "title"):
+            self.texts.append(text.strip())
+
+    def after(self, label):
+        return self.texts[self.texts.index(label) + 1]
+
+    @property
+    def figures(self):
+        return [base64.b64decode(a.split(",")[1]) for a in self.addresses if "svg" in a[:20]]
+
+
+@pytest.fixture(scope="module")
+def written(short_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    hpc_lens.report(short_run, folder / "report.html", draws=5, workers=1)
+    return folder
+
+
+@pytest.fixture
+def picture(short_run, tmp_path):
+    """A turned image of the field, in an extension, with one bright spot at x = 20, y = -10."""
+    wcs = WCS(naxis=2)
+    wcs.wcs.ctype, wcs.wcs.crval = ["RA---TAN", "DEC--TAN"], short_run.model.reference
+    wcs.wcs.crpix, wcs.wcs.cd = (80, 130), np.array([[-0.8, 0.6], [0.6, 0.8]]) * 0.5 / 3600
+    column, row = wcs.all_world2pix(*to_sky(20.0, -10.0, short_run.model.reference), 0)
+    y, x = np.indices((260, 200))
+    data = np.exp(-((x - column) ** 2 + (y - row) ** 2) / 8)
+    path = tmp_path / "sky.fits"
+    fits.HDUList([fits.PrimaryHDU(), fits.ImageHDU(data, wcs.to_header())]).writeto(path)
+    return path
+
+
+def test_the_verdict_comes_first(written):
+    assert Page(written / "report.html").texts[1].startswith("Not converged after 40 steps")
+
+
+def test_the_page_is_self_contained_and_ids_stay_text(written, ids):
+    page = Page(written / "report.html")
+    assert all(address.startswith(("data:", "#")) for address in page.addresses)
+    assert "script" not in page.tags
+    halo, image, galaxy = ids
+    assert {f"{halo}.x", image, f"galaxy.{galaxy}.sigma"} <= set(page.texts)
+    for svg in page.figures:
+        tags = {element.tag.rpartition("}")[2] for element in ElementTree.fromstring(svg).iter()}
+        assert "path" in tags and not tags & {"script", "img"}
+
+
+def test_its_numbers_are_the_runs(written, short_run):
+    page, best = Page(written / "report.html"), short_run.summary()["best"]
+    assert float(page.after("χ²")) == pytest.approx(best["chi2"], abs=0.006)
+    assert float(page.after("rms (arcsec)")) == pytest.approx(best["rms"], abs=0.0006)
+    # 18 images of 6 sources; 4 parameters of the relation and 6 of the halo.
+    assert int(page.after("Degrees of freedom")) == 2 * (18 - 6) - 10
+
+
+def test_the_pdf_has_every_figure_on_a_page(written):
+    figures = len(Page(written / "report.html").figures)
+    pages = len(re.findall(rb"/Type /Page\b", (written / "report.pdf").read_bytes()))
+    assert figures == 13 and figures < pages <= figures + 2
+
+
+def test_runs_are_compared_over_a_picture(short_run, picture, command, tmp_path, monkeypatch):
+    monkeypatch.setattr(sky, "PICTURE_PIXELS", 100)
+    monkeypatch.setattr(corners, "PANELS", 10)
+    (tmp_path / "b").mkdir()
+    other = shutil.copy(short_run.path, tmp_path / "b")
+    options = (
+        "--image",
+        picture,
+        "--draws",
+        3,
+        "--z",
+        3,
+        "--workers",
+        1,
+        "--figures",
+        tmp_path / "f",
+    )
+    status, _ = command("report", short_run.path, other, "-o", tmp_path / "both.html", *options)
+    page = Page(tmp_path / "both.html")
+    assert status == 0 and sum("Not converged" in text for text in page.texts) == 2
+    assert page.after(f"{short_run.path.parent.name}/short") == "b/short"
+    assert len(list((tmp_path / "f").glob("figure-*.pdf"))) == len(page.figures)
+
+
+def test_a_picture_is_placed_by_its_wcs(short_run, picture):
+    fit = Fitted("", "black", short_run, 2, alone=True)
+    values = np.nan_to_num(sky.read_picture(fit, picture))
+    at = sky.region(fit, sky.PICTURE_PIXELS).positions()
+    np.testing.assert_allclose((at * values).sum(axis=(1, 2)) / values.sum(), (20, -10), atol=0.03)
+
+
+def test_only_the_lensing_names_a_galaxy():
+    star = Kinematics(260.0, 4.0, 0.8)  # its prior is five times as wide
+    cases = [
+        (None, 200, 20, False),
+        (None, 250, 10, True),
+        (None, 220, 15, False),
+        (star, 260, 20, False),
+        (star, 260, 5, True),
+        (star, 300, 19, True),
+    ]
+    galaxies = tuple(Galaxy("g", 0, 0, 20, kinematics=case[0]) for case in cases)
+    _, means, widths, expected = zip(*cases, strict=True)
+    own = np.random.default_rng(0).normal(means, widths, (2000, len(cases)))
+    found = members.Dispersions(
+        Population("p", 0.4, 18, galaxies, {}), 200 + 0 * own, own, 20 + 0 * own, np.ones(6, bool)
+    )
+    assert tuple(members.moved(found)) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "taken.html"], "taken.pdf: this file exists"),
+        (["-o", "out.pdf"], "must end in .html"),
+        (["-o", "out.html", "--z", "0.1"], "source redshift"),
+        (["-o", "out.html", "--draws", "0"], "at least 2"),
+        (["-o", "out.html", "--image", "taken.pdf"], "FITS"),
+        (["taken.pdf", "-o", "out.html"], "taken.pdf"),
+    ],
+)
+def test_bad_requests_write_nothing(short_run, command, tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "taken.pdf").write_text("mine")
+    status, printed = command("report", short_run.path, *options)
+    assert status == 2 and message in printed
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
