@@ -123,7 +123,7 @@ def show_paper(results: dict[str, dict]) -> None:
 
 
 def coverage(fits: list[dict], prefix: str) -> list[str]:
-    """At 68% and 95%. The parameters of one mock are correlated, so errors come from whole mocks."""
+    """At 68% and 95%. A mock's parameters are correlated, so errors come from whole mocks."""
     cells = []
     for level in (0.68, 0.95):
         shares = [
@@ -147,7 +147,8 @@ def show_calibration(results: dict[str, dict], count: int) -> None:
         fits[mode] = done = [fit for fit in every if "error" not in fit]
         print(
             f"{mode}: {sum(fit['converged'] for fit in done)} of {count} mocks converged, "
-            f"{count - len(done)} were refused, {np.median([f['cpu'] for f in done]):.1f} CPU s each"
+            f"{count - len(done)} were refused, "
+            f"{np.median([fit['cpu'] for fit in done]):.1f} CPU s each"
         )
     print("Target: 68 and 95 within sampling error. Bold is more than three errors away.\n")
     rows = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from contourpy import contour_generator
@@ -79,7 +79,7 @@ def trace_curves(optics: Optics, z: float | None, pixel: float) -> list[Curve]:
         row, column = np.nonzero(rough)
         det[row, column] = _determinant(optics, z, axis[column], axis[row])
 
-    lines = contour_generator(axis, axis, det, line_type="Separate").lines(0.0)
+    lines: Any = contour_generator(axis, axis, det, line_type="Separate").lines(0.0)
     if not lines:
         return []
     points = np.concatenate(lines).T

@@ -17,6 +17,7 @@ from hpc_lens.arrays import Floats, Ints
 from hpc_lens.products.optics import Optics, Pencil
 
 SMALLEST_CELL = 1e-7  # arcsec; an image nearer than this to a singular centre has no flux
+ROUNDING = 1e-11  # arcsec
 LARGEST_FIELD = 36000.0  # arcsec
 MOST_CELLS = 50_000  # per source; only an Einstein ring needs more
 BATCH = 128  # sources at a time, which bounds the memory
@@ -189,6 +190,8 @@ def _newton(pencil: Pencil, blend: Floats, sources: Floats, middle: Floats, half
         away = np.abs(position[:, moving] - middle[:, moving]).max(axis=0)
         gone = ~(away < 2 * half[moving] + 100 * SMALLEST_CELL)
         position[:, moving[gone]] = np.nan
-        moving = moving[~gone & (np.abs(step).max(axis=0) > 1e-6 * half[moving] + 1e-11)]
+        # Rounding sets the floor: in the image plane if faint, and in the source plane if bright.
+        settled = np.abs(step).max(axis=0) < 1e-6 * half[moving] + ROUNDING
+        moving = moving[~(gone | settled | (np.hypot(dx, dy) < ROUNDING))]
     position[:, moving] = np.nan
     return position

@@ -99,8 +99,8 @@ def write_maps(
         drawn = critical.drawn_curves(models, z, CURVE_DRAWS, 0.2, workers)
         frame = "icrs" if plan.grid.wcs.wcs.radesys == "ICRS" else "fk5"
         for path, (name, colour) in zip(regions, REGIONS.items(), strict=True):
-            lines = ([getattr(c, name) for c in found] for found in (best, chain(*drawn)))
-            text = critical.ds9_regions(*lines, models.model.reference, colour, frame)
+            solid, dashed = ([getattr(c, name) for c in found] for found in (best, chain(*drawn)))
+            text = critical.ds9_regions(solid, dashed, models.model.reference, colour, frame)
             write_text(path, text, force)
     return maps + regions
 

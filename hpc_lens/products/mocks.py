@@ -134,7 +134,7 @@ def dispersion_error(mag: Floats) -> Floats:
     The paper rounds the first coefficient to 1.6e-3, which makes errors negative. With 1.61e-3
     they are those of its Table 2.
     """
-    return np.polyval([1.61e-3, -8.53e-2, 1.509, -8.879], mag)
+    return 1.61e-3 * mag**3 - 8.53e-2 * mag**2 + 1.509 * mag - 8.879
 
 
 def draw_galaxies(recipe: Recipe, rng: np.random.Generator) -> list[Galaxy]:
@@ -151,10 +151,8 @@ def draw_galaxies(recipe: Recipe, rng: np.random.Generator) -> list[Galaxy]:
         place = radius * complex(np.cos(turn), 0.7 * np.sin(turn)) * np.exp(1j * np.radians(20))
         if np.abs(places - place).min() > 2.0:
             places = np.append(places, place)
-    return [
-        Galaxy(str(n + 1), *np.round([place.real, place.imag, mag], 4).tolist(), free=True)
-        for n, (place, mag) in enumerate(zip(places, [MAG_BCG, *mags], strict=True))
-    ]
+    rows = np.column_stack([places.real, places.imag, np.append(MAG_BCG, mags)]).round(4)
+    return [Galaxy(str(n), x, y, mag, free=True) for n, (x, y, mag) in enumerate(rows.tolist(), 1)]
 
 
 def draw_subhalos(recipe: Recipe, rng: np.random.Generator) -> list[Galaxy]:
@@ -253,8 +251,9 @@ def _sources(
     kept = []
     for galaxy in islice((g for g in members if g.free), 30 * recipe.galaxy_lens):
         z = np.full(20, 2.539)
-        behind = optics.rays(*rng.normal([galaxy.x, galaxy.y], 1.0, (20, 2)).T, z)
-        for source in filter(observing.is_usable, observing.observe(optics, *behind[:2], z)):
+        x, y = rng.normal([galaxy.x, galaxy.y], 1.0, (20, 2)).T
+        x, y = optics.rays(x, y, z)[:2]
+        for source in filter(observing.is_usable, observing.observe(optics, x, y, z)):
             if np.sum(np.hypot(source.images.x - galaxy.x, source.images.y - galaxy.y) < 4) > 2:
                 kept = [source]
         if kept:

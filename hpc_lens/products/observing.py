@@ -36,8 +36,8 @@ def observe(optics: Optics, x: Floats, y: Floats, z: Floats) -> list[Source]:
     distance, _ = KDTree(optics.centres[:2].T).query(np.column_stack([images.x, images.y]))
     visible = (np.abs(images.magnification) >= FAINTEST) & (distance > GLARE)
     return [
-        Source(*map(float, source), images.take(visible & (images.source == index)))
-        for index, source in enumerate(zip(x, y, z, strict=True))
+        Source(float(x[n]), float(y[n]), float(z[n]), images.take(visible & (images.source == n)))
+        for n in range(len(x))
     ]
 
 
@@ -65,7 +65,7 @@ def random_sources(
     barren = 0
     while barren < MOST_BARREN:
         x, y = rng.uniform(-radius, radius, (2, 100 * BATCH))
-        z = np.exp(rng.uniform(*np.log(redshifts), len(x))).round(4)
+        z = np.exp(rng.uniform(np.log(redshifts[0]), np.log(redshifts[1]), len(x))).round(4)
         beta_x, beta_y, xx, xy, yx, yy = optics.rays(x, y, z)
         mirrored = np.flatnonzero(xx * yy < xy * yx)[:BATCH]
         seen = observe(optics, beta_x[mirrored], beta_y[mirrored], z[mirrored])
