@@ -27,5 +27,8 @@ fi
 [[ $model == /* ]] || model=$(dirname -- "$LIST")/$model
 name=${model##*/}
 
-script=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o | head -n 1)
-exec bash "$(dirname -- "$script")/run.sbatch" "$model" "$FOLDER/$line-${name%.*}.h5" "${@:3}"
+# SLURM runs a copy of this script, so ask it where the original is.
+command=$(squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$line" --format=%o)
+here=$(dirname -- "${command%" $*"}")
+export HPC_LENS_SITE=${HPC_LENS_SITE:-$here/site.sh}
+exec bash "$here/run.sbatch" "$model" "$FOLDER/$line-${name%.*}.h5" "${@:3}"

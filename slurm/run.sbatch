@@ -21,8 +21,8 @@ OPTIONS=("${@:3}")
 PROGRAM=(hpc-lens)
 
 # Site settings. SLURM runs a copy of this script, so ask it where the original is.
-script=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o | head -n 1)
-source "${HPC_LENS_SITE:-$(dirname -- "$script")/site.sh}" || exit 2
+command=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)
+source "${HPC_LENS_SITE:-$(dirname -- "${command%" $*"}")/site.sh}" || exit 2
 # End of site settings.
 
 requeues=${SLURM_RESTART_COUNT:-0}

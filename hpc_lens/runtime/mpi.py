@@ -2,6 +2,8 @@
 
 import atexit
 import os
+import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -135,6 +137,19 @@ def limit_threads() -> None:
     threadpool_limits(1)
 
 
+def end_step_if_killed() -> None:
+    """Plain srun leaves the other ranks waiting for a dead one, so each has a shell watch it."""
+    if os.environ.get("SLURM_TASK_PID") == str(os.getpid()) and shutil.which("scancel"):
+        watcher = subprocess.Popen(
+            ["sh", "-c", 'read -r _ || scancel --signal=KILL "$SLURM_JOB_ID.$SLURM_STEP_ID"'],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        atexit.register(watcher.communicate, b"\n")
+
+
 @cache
 def join_world() -> World:
     """Return on the master. Every other rank serves it from here on, and then exits."""
@@ -153,4 +168,5 @@ def join_world() -> World:
             raise
         time.sleep(GRACE)  # launchers kill all copies when one fails: let the first one speak
         sys.exit(error.exit_status)
+    end_step_if_killed()
     return World(mpi.COMM_WORLD)

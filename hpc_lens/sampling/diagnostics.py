@@ -106,7 +106,8 @@ def describe(chain: Floats, periods: Floats) -> Statistics:
 
 def thinning(steps: int, walkers: int, parameters: int, target_ess: float) -> int:
     """Judge a very long chain on every n-th step. That can only understate its ESS."""
-    draws = max(min((1 << 24) // parameters, 1 << 18), 10 * target_ess, 256 * walkers)
+    within_reach = target_ess if target_ess <= steps * walkers else 0
+    draws = max(min((1 << 24) // parameters, 1 << 18), 10 * within_reach, 256 * walkers)
     return max(1, int(np.ceil(steps * walkers / draws)))
 
 

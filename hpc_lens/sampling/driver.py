@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from hpc_lens.runtime.progress import Progress
-from hpc_lens.runtime.runfile import PIECE, Arrays, Header
+from hpc_lens.runtime.runfile import Arrays, Header
 from hpc_lens.runtime.signals import StopRequest
 from hpc_lens.runtime.store import Store
 from hpc_lens.sampling import diagnostics
@@ -21,6 +21,7 @@ from hpc_lens.sampling.stopping import StoppingRule, next_check
 
 RECORDED_PACKAGES = ("hpc-lens", "emcee", "numba", "numpy", "scipy")
 BLOCK_SECONDS = 1.0  # how long a request to stop may go unseen
+BLOCK_BYTES = 16 << 20
 SAVING_SHARE = 0.01  # of the run's time, within these bounds on the seconds between checkpoints:
 SHORTEST_GAP, LONGEST_GAP = 1.0, 45.0
 
@@ -57,7 +58,6 @@ class Driver:
         self.pool, self.goal, self.progress = pool, goal, progress
         self.describer = diagnostics.Describer(sampler.walkers, sampler.periods, goal.ess)
         self.rule = StoppingRule(self.describer, pool)
-        self.block_seconds = BLOCK_SECONDS * (1 + pool.size / 500)  # to dwarf dealing out the tasks
         self.block = 1
         self.step_seconds = inf
         self.next_save = -inf
@@ -113,11 +113,13 @@ class Driver:
         if draws is None:
             return
         self.step_seconds = max(time.monotonic() - start, 1e-6) / steps
-        by_memory = 4 * PIECE // draws.chain[0].nbytes
-        self.block = max(
-            1, int(min(4 * self.block, self.block_seconds / self.step_seconds, by_memory))
-        )
+        self.block = min(4 * self.block, self.steps_per_block(self.step_seconds))
         self.record(draws)
+
+    def steps_per_block(self, step_seconds: float) -> int:
+        seconds = BLOCK_SECONDS * (1 + self.pool.size / 500)  # to dwarf the dealing of tasks
+        step_bytes = 8 * self.sampler.walkers * len(self.sampler.names)
+        return max(1, int(min(seconds / step_seconds, BLOCK_BYTES / step_bytes)))
 
     def record(self, draws: Draws) -> None:
         with self.timing("saving"):

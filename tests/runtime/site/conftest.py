@@ -76,6 +76,11 @@ class Slurm:
     def field(self, job, name):
         return re.search(rf"\b{name}=(\S+)", call("scontrol", "show", "job", job))[1]
 
+    def wait_in(self, job, condition):
+        """Wait for something that must happen before the job ends."""
+        self.wait_until(lambda: self.field(job, "JobState") in ENDED or condition())
+        assert self.field(job, "JobState") not in ENDED
+
     def outcome(self, job):
         """The job's final state, and how often it was requeued."""
         self.wait_until(lambda: self.field(job, "JobState") in ENDED)

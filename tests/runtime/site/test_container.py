@@ -53,9 +53,9 @@ def test_an_interrupted_job_equals_a_laptop_run(
         monkeypatch.setenv(f"HPC_LENS_{name}", str(value))
     script = (TEMPLATES / "run.sbatch", model, output, *options)
     job = slurm.call("sbatch", "--parsable", "--nodes=2", "--ntasks=3", *script)
-    slurm.wait_until(output.exists)
+    slurm.wait_in(job, output.exists)
     if engine == "lenstool":
-        slurm.wait_until(lambda: len(set(scratch_users(scratch).values())) == 3)
+        slurm.wait_in(job, lambda: len(set(scratch_users(scratch).values())) == 3)
         assert len(list(scratch.iterdir())) == 3
     slurm.call("scancel", "--batch", "--signal=USR1", job)
 

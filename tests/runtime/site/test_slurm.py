@@ -1,7 +1,10 @@
 """The templates and `submit` on a real SLURM."""
 
+import os
 import shutil
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +38,12 @@ def test_a_job_requeues_on_its_signal_up_to_the_cap(slurm, tiny):
         *ENDLESS,
     )
     job, steps = said.split()[2].rstrip(":"), 0
-    for attempt in range(2):
-        slurm.wait_until(has_steps(output, steps))
+    for _ in range(2):
+        slurm.wait_in(job, has_steps(output, steps))
         slurm.call("scancel", "--batch", "--signal=USR1", job)
         slurm.wait_until(lambda: hpc_lens.open_run(output).status == "stopped")
         steps = hpc_lens.open_run(output).steps
-    assert slurm.outcome(job) == ("FAILED", attempt)
+    assert slurm.outcome(job) == ("FAILED", 1)
     assert "Not converged after 1 requeues" in next(Path().glob("*.log")).read_text()
     assert not list(output.parent.glob("*.h5.*"))
     whole = hpc_lens.sample(model, "whole.h5", seed=1, walkers=4, ess=1e9, steps=steps, workers=1)
@@ -53,15 +56,15 @@ def test_the_time_limit_and_preemption_requeue_but_scancel_does_not(slurm, tiny)
     job = slurm.call(
         "sbatch", "--parsable", "--ntasks=3", "--time=10", "--signal=B:USR1@600", *script
     )
-    slurm.wait_until(lambda: slurm.field(job, "Restarts") == "1")
+    slurm.wait_in(job, lambda: slurm.field(job, "Restarts") == "1")
     assert hpc_lens.open_run("run.h5").status == "stopped"
     slurm.call("scontrol", "update", f"JobId={job}", "TimeLimit=60")
 
-    slurm.wait_until(has_steps("run.h5", hpc_lens.open_run("run.h5").steps))
+    slurm.wait_in(job, has_steps("run.h5", hpc_lens.open_run("run.h5").steps))
     slurm.call("srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
     assert hpc_lens.open_run("run.h5").status == "stopped"
 
-    slurm.wait_until(has_steps("run.h5", hpc_lens.open_run("run.h5").steps))
+    slurm.wait_in(job, has_steps("run.h5", hpc_lens.open_run("run.h5").steps))
     slurm.call("scancel", job)
     assert slurm.outcome(job) == ("CANCELLED", 2)
     assert hpc_lens.open_run("run.h5").status == "stopped"
@@ -87,3 +90,10 @@ def test_doctor_reports_each_node_and_refuses_the_wrong_launcher(slurm):
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 2
     assert done.stderr.count("does not match the MPI library") == 1
+
+
+def test_a_killed_rank_ends_a_step_of_plain_srun(slurm, toy):
+    command = ["srun", "--mpi=pmi2", "-N2", "-n4", sys.executable, toy.__file__, "run.h5", "100"]
+    done = subprocess.run(command, env=os.environ | {"TOY_FAULT": "kill"}, timeout=120)
+    assert done.returncode == 128 + signal.SIGKILL
+    assert hpc_lens.open_run("run.h5").status == "running"

@@ -82,7 +82,8 @@ def test_a_full_tmpfs_ends_the_job_and_it_resumes(tiny, mpiexec, lenstool_bundle
 
     path, options = tmp_path / "run.h5", {"engine": "lenstool", "walkers": 2, "seed": 1}
     before = sample(tiny, path, steps=2, **options).chain()
-    script = 'head -c 1M /dev/zero 2>/dev/null >"$0/ballast"; HPC_LENS_SCRATCH=$0 "$@"; s=$?; ls "$0"; exit $s'
+    script = """head -c 1M /dev/zero 2>/dev/null >"$0/ballast"
+        HPC_LENS_SCRATCH=$0 "$@"; status=$?; ls "$0"; exit $status"""
     command = (mpiexec, "-n", "3", "hpc-lens", "run", tiny, "-o", path, "--steps", "5")
     done = on_small_tmpfs(tmp_path / "scratch", 64, script, *command)
     assert (done.returncode, done.stdout) == (1, "ballast\n")
