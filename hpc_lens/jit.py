@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from hpc_lens.compile_cache import keep_on_disk
 
@@ -31,9 +32,18 @@ def source_digest(folder: Path) -> str:
 def kernel(function: Function) -> Function:
     """Compile a function on its first call, and keep the machine code on disk."""
     function.__qualname__ += "_" + source_digest(Path(inspect.getfile(function)).parent)
-    return cast(Function, keep_on_disk(numba.njit(**OPTIONS)(function)))
+    return cast(Function, keep_on_disk(numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)))
 
 
 def inline(function: Function) -> Function:
-    """Compile a function into each of its callers, so that their loops can vectorise."""
-    return cast(Function, numba.njit(forceinline=True, **OPTIONS)(function))
+    """Compile a function into each of its callers, so that their loops can vectorise.
+
+    Called from Python, it stays Python.
+    """
+    return cast(Function, register_jitable(forceinline=True, **OPTIONS)(function))
+
+
+def nested(function: Function) -> Function:
+    """Compile a large function once for all the kernels that call it. Python cannot."""
+    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**bare, **OPTIONS)(function))

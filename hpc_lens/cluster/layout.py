@@ -1,5 +1,6 @@
 """A model's free parameters as one vector, theta, and the scene that any theta stands for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import compress
 from math import inf
@@ -63,10 +64,8 @@ class Layout:
         )  # fmt: skip
 
         self.names = [parameter.name for parameter in self.parameters]
-        self.start = np.array([p.prior.centre() if p.prior else np.nan for p in self.parameters])
-        relation = np.concatenate([[], *(d[0] for d in self.dispersions(self.start).values())])
-        scattered = (self.members.parameter >= 0) & np.isnan(self.members.measured)
-        self.start[self.members.parameter[scattered]] = relation[scattered]
+        self.start = self._with_galaxies(Prior.centre)
+        self.typical = self._with_galaxies(Prior.median)
         self.setup = self._setup()
 
     def scene(self, theta: Floats) -> Scene:
@@ -94,6 +93,14 @@ class Layout:
             population.id: (relation[a:b], own[a:b], np.nan_to_num(scatter[a:b]))
             for population, a, b in zip(self.model.populations, first[:-1], first[1:], strict=True)
         }
+
+    def _with_galaxies(self, choose: Callable[[Prior], float]) -> Floats:
+        """A value from each prior, with the scattering galaxies on their relations."""
+        theta = np.array([choose(p.prior) if p.prior else np.nan for p in self.parameters])
+        relation = np.concatenate([[], *(d[0] for d in self.dispersions(theta).values())])
+        scattered = (self.members.parameter >= 0) & np.isnan(self.members.measured)
+        theta[self.members.parameter[scattered]] = relation[scattered]
+        return theta
 
     def _add(
         self, slot: int, name: str, unit: str, value: Value, low: float = -inf, high: float = inf

@@ -3,6 +3,7 @@
 `transform` holds the priors and the kinematics (Eqs. 9-14), and the engine the images (Eq. 15).
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +11,9 @@ from scipy import special
 
 from hpc_lens.arrays import Bools, Floats
 from hpc_lens.cluster import transform
+from hpc_lens.cluster.far_field import FarField, tabulated_rows
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.model import ClusterModel
-from hpc_lens.cluster.scenes import expand
 from hpc_lens.engines.native import NativeEngine
 from hpc_lens.engines.protocol import Fit, Scene
 from hpc_lens.errors import InputError
@@ -38,8 +39,13 @@ class Posterior:
     def __init__(self, model: ClusterModel) -> None:
         self.layout = layout = Layout(model)
         self.engine = NativeEngine(layout.setup)
+        """Sums every component. Methods that take u use a faster engine, with far fields."""
+        rows = tabulated_rows(layout)
+        setup = replace(layout.setup, start=layout.scene(layout.typical))
+        self._fast = NativeEngine(setup, list(rows.values()))
+        self._far = [FarField(layout, p, self._fast, batch) for batch, p in enumerate(rows)]
         self.space = space = transform.space_of(layout.parameters)
-        self._static = space, layout.wiring, layout.members
+        self._static = tuple(space), tuple(layout.wiring), tuple(layout.members)
         self.circular = (space.kind == transform.PERIODIC) & (space.partner < 0)
         """Which coordinates of u repeat every 2 pi."""
         self.primary = ~np.isin(np.arange(len(space.kind)), layout.members.parameter)
@@ -57,17 +63,16 @@ class Posterior:
         )
 
     def point(self, u: Floats) -> Point:
-        theta, tape, log_prior, log_kinematics = transform.to_theta(*self._static, u)
-        numbers, rows_tape, nested = expand(self.layout.wiring, self.layout.members, theta)
-        return Point(
-            u, theta, tape, numbers, rows_tape, log_prior if nested else -np.inf, log_kinematics,
-            self.layout.as_scene(numbers),
-        )  # fmt: skip
+        results = transform.to_theta(self._static, u)
+        return Point(u, *results, self.layout.as_scene(results[2]))
+
+    def fit_at(self, point: Point) -> Fit:
+        return self._engine_at(point).fit(point.scene)
 
     def log_density(self, u: Floats) -> float:
         """ln(prior x likelihood) in u, normalised so that its integral is the evidence."""
         point = self.point(u)
-        return point.log_prior + point.log_kinematics + self.engine.fit(point.scene).log_likelihood
+        return point.log_prior + point.log_kinematics + self.fit_at(point).log_likelihood
 
     def gradient(self, u: Floats) -> tuple[float, Floats]:
         """`log_density` and its gradient."""
@@ -96,7 +101,7 @@ class Posterior:
         # Eq. 10 is at most that of a perfect fit without scatter.
         most = -np.log(2 * np.pi * members.error[measured] ** 2).sum() / 2
         kinematics = np.sqrt(2 * max(most - point.log_kinematics, 0.0))
-        images = self.engine.residuals(point.scene, softening)
+        images = self._engine_at(point).residuals(point.scene, softening)
         core, cut = point.numbers[self.layout.wiring.nested.T]
         overlap = 10 * np.maximum(np.log((1.5 * core + 1e-9) / (cut + 1e-9)), 0).sum()
         return np.concatenate((images, self._pull * u, [kinematics, overlap]))
@@ -104,30 +109,41 @@ class Posterior:
     def unmet(self, u: Floats) -> Bools:
         """Which of `residuals` belong to a family that has lost an image, or to a misplaced core."""
         point, family = self.point(u), self.engine.seen.family
-        losing = np.isin(family, family[self.engine.fit(point.scene).lost])
+        losing = np.isin(family, family[self.fit_at(point).lost])
         unmet = np.zeros(len(self.residuals(u, 1.0)), dtype=bool)
         unmet[: 2 * len(family)] = np.repeat(losing, 2)
         unmet[-1] = point.log_prior == -np.inf
         return unmet
 
     def _data_terms(self, point: Point, by_theta: Floats) -> tuple[float, Floats]:
-        fit, by = self.engine.gradient(point.scene)
+        fit, by = self._engine_at(point).gradient(point.scene)
         self._latest = point, fit
-        by_numbers = np.concatenate((by.table.ravel(), *by[1:], self._no_hyper))
-        by_u = transform.to_theta_adjoint(*self._static, point[:5], by_numbers, by_theta, 1.0)
+        by_numbers = self._by_numbers(point, by)
+        by_u = transform.to_theta_adjoint(self._static, point[:5], by_numbers, by_theta, 1.0)
         return point.log_kinematics + fit.log_likelihood, by_u
+
+    def _engine_at(self, point: Point) -> NativeEngine:
+        for far in self._far:
+            far.load(point.numbers)
+        return self._fast
+
+    def _by_numbers(self, point: Point, by: Scene) -> Floats:
+        by_numbers = np.concatenate((by.table.ravel(), *by[1:], self._no_hyper))
+        for far in self._far:
+            far.pull_back(point.numbers, self._fast.by_terms, by_numbers)
+        return by_numbers
 
     def wall_normal(self) -> Floats:
         """A direction across the wall that the u last given to `gradient` lies beyond."""
         (point, fit), by_numbers = self._latest, np.zeros(len(self.layout.wiring.fixed))
         if fit.lost.any():
-            by = self.engine.caustic_normal(point.scene, fit.lost)
-            by_numbers = np.concatenate((by.table.ravel(), *by[1:], self._no_hyper))
+            by = self._fast.caustic_normal(point.scene, fit.lost)
+            by_numbers = self._by_numbers(point, by)
         for pair in self.layout.wiring.nested:
             if point.numbers[pair[0]] > point.numbers[pair[1]]:
                 by_numbers[pair] += (1, -1)
         by_theta = np.zeros(len(point.u))
-        return transform.to_theta_adjoint(*self._static, point[:5], by_numbers, by_theta, 0.0)
+        return transform.to_theta_adjoint(self._static, point[:5], by_numbers, by_theta, 0.0)
 
     def log_jacobian(self, point: Point) -> float:
         """What takes `log_density` to Eq. 7, a density in theta whose flat priors count as one."""
@@ -158,7 +174,10 @@ class Posterior:
         u = np.where(self.circular, turn, special.ndtri(fraction))
         angles, sizes = self._pairs
         radius = np.sqrt(-2 * np.log1p(-fraction[:, sizes]))
-        u[:, angles], u[:, sizes] = radius * np.sin(turn[:, angles]), radius * np.cos(turn[:, angles])
+        u[:, angles], u[:, sizes] = (
+            radius * np.sin(turn[:, angles]),
+            radius * np.cos(turn[:, angles]),
+        )
         return u.reshape(np.shape(theta))
 
     def draw_unit(self, rng: np.random.Generator) -> Floats:

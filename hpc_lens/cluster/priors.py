@@ -24,8 +24,9 @@ class Prior:
 
     def centre(self) -> float:
         """The start value, or else the median."""
-        if self.start is not None:
-            return self.start
+        return self.median() if self.start is None else self.start
+
+    def median(self) -> float:
         if self.kind == "gaussian":
             normal = NormalDist(self.mean, self.sd)
             half = (normal.cdf(self.low) + normal.cdf(self.high)) / 2

@@ -19,7 +19,7 @@ from hpc_lens.sampling.hamiltonian import log_responsibilities
 from hpc_lens.sampling.moves import Batched
 from hpc_lens.sampling.optimise import climb
 from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
-from hpc_lens.sampling.warmup import SAMPLING, SEARCH, WINDOWS, NoStartError
+from hpc_lens.sampling.warmup import SAMPLING, SEARCH, NoStartError
 
 EVIDENCE_DRAWS = 3000
 
@@ -132,7 +132,10 @@ class ClusterSampler:
         thin = max(1, history.steps * self.walkers // EVIDENCE_DRAWS)
         chain = history.read("chain", slice(None, None, thin))
         log_prob = history.read("log_prob", slice(None, None, thin))
-        theta, draws = chain.reshape(-1, len(self.names)), target.unit(chain.reshape(-1, len(self.names)))
+        theta, draws = (
+            chain.reshape(-1, len(self.names)),
+            target.unit(chain.reshape(-1, len(self.names))),
+        )
 
         order = np.argsort(-log_prob.ravel())
         starts = [*state["ends"][np.argsort(-state["found"])[:2]], *draws[order[:2]]]
@@ -150,7 +153,11 @@ class ClusterSampler:
         )
         if len(draws) >= max(400, 4 * len(self.names)) and len(chain) >= 8:
             each = partial(Batched(self.pool).map, partial(_log_density, self.shared))
-            share = min(1.0, float(diagnostics.describe(log_prob[..., None], np.zeros(1))["ess"][0]) / log_prob.size)
+            share = min(
+                1.0,
+                float(diagnostics.describe(log_prob[..., None], np.zeros(1))["ess"][0])
+                / log_prob.size,
+            )
             ln_z, error = log_evidence(
                 lambda points: np.array(each(points)), draws, mode, target.circular, share,
                 stream(self.seed, SAMPLING + 1),

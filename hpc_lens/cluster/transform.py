@@ -18,8 +18,8 @@ import numpy as np
 from hpc_lens.arrays import Floats, Ints
 from hpc_lens.cluster.layout import FreeParameter
 from hpc_lens.cluster.members import Members, on_relation, on_relation_adjoint
-from hpc_lens.cluster.scenes import Wiring, expand_adjoint, wire, wire_adjoint
-from hpc_lens.jit import inline, kernel
+from hpc_lens.cluster.scenes import Wiring, expand, expand_adjoint, wire, wire_adjoint
+from hpc_lens.jit import inline, kernel, nested
 
 UNIFORM, GAUSSIAN, LOG_UNIFORM, PERIODIC, SCATTERED = range(5)
 KINDS = {"uniform": UNIFORM, "gaussian": GAUSSIAN, "log-uniform": LOG_UNIFORM, "periodic": PERIODIC}
@@ -59,7 +59,7 @@ def _tails(z: float) -> tuple[float, float]:
     return (tail, 1 - tail) if z < 0 else (1 - tail, tail)
 
 
-@kernel
+@nested
 def _truncated(a: float, b: float, p: float, q: float) -> tuple[float, float]:
     """The quantile at p = 1 - q of a unit Gaussian cut to [a, b], and its derivative by p."""
     (below_a, above_a), (below_b, above_b) = _tails(a), _tails(b)
@@ -79,15 +79,21 @@ def _truncated(a: float, b: float, p: float, q: float) -> tuple[float, float]:
     return min(max(z + step if above < below else -z - step, a), b), mass * slope
 
 
+@inline
+def _unpack(static: tuple) -> tuple[Space, Wiring, Members]:
+    """These arrive as plain tuples, which pass from Python faster."""
+    return Space(*static[0]), Wiring(*static[1]), Members(*static[2])
+
+
 @kernel
-def to_theta(
-    space: Space, wiring: Wiring, members: Members, u: Floats
-) -> tuple[Floats, Floats, float, float]:
-    """Theta; a tape for the adjoint; ln prior(u); and Eq. 10, the likelihood of the kinematics.
+def to_theta(static: tuple, u: Floats) -> tuple[Floats, Floats, Floats, Floats, float, float]:
+    """Theta; a tape for the adjoint; the numbers and the tape of `expand`; ln prior(u), which is
+    minus infinity if a core exceeds its cut radius; and Eq. 10, the likelihood of the kinematics.
 
     The tape's columns are d theta / du, and a scattering galaxy's derivatives by the logarithms of
     the relation and the scatter. For a pair, the first is per unit of radius or of direction.
     """
+    space, wiring, members = _unpack(static)
     theta, tape, log_prior = np.zeros(len(u)), np.zeros((len(u), 3)), 0.0
     for i in range(len(u)):
         kind, j = space.kind[i], space.partner[i]
@@ -137,14 +143,13 @@ def to_theta(
                 log_kinematics -= (miss**2 / variance + log(variance)) / 2 + LN_SQRT_2PI
                 tape[i, 1] = sigma * miss / variance
                 tape[i, 2] = intrinsic * (miss**2 / variance - 1) / variance
-    return theta, tape, log_prior, log_kinematics
+    numbers, rows_tape, fits = expand(wiring, members, theta)
+    return theta, tape, numbers, rows_tape, log_prior if fits else -inf, log_kinematics
 
 
 @kernel
 def to_theta_adjoint(
-    space: Space,
-    wiring: Wiring,
-    members: Members,
+    static: tuple,
     values: tuple[Floats, Floats, Floats, Floats, Floats],
     by_numbers: Floats,
     by_theta: Floats,
@@ -152,8 +157,9 @@ def to_theta_adjoint(
 ) -> Floats:
     """The gradient by u, from derivatives by the numbers, theta and Eq. 10. It overwrites them.
 
-    `values` are u, theta and the tape from `to_theta`, then the numbers and the tape from `expand`.
+    `values` are u and the first four results of `to_theta`.
     """
+    space, wiring, members = _unpack(static)
     u, theta, tape, numbers, rows_tape = values
     hyper, by_hyper = expand_adjoint(
         wiring, members, (theta, numbers, rows_tape), by_numbers, by_theta

@@ -11,5 +11,5 @@ def image_term(chi2: Floats, lost: Bools, lost_penalty: float | None) -> float:
     No image costs more than a lost one, so losing an image never improves a model.
     """
     if lost_penalty is None:
-        return -np.inf if np.count_nonzero(lost) else -float(chi2.sum()) / 2
+        return -np.inf if np.count_nonzero(lost) else -float(np.add.reduce(chi2)) / 2
     return -float(np.where(lost, lost_penalty, np.minimum(chi2 / 2, lost_penalty)).sum())

@@ -43,6 +43,12 @@ def _radii(p: Floats) -> tuple[float, float, float]:
 
 
 @inline
+def _gaps(core: float, cut: float) -> tuple[float, float]:
+    """The derivatives of ln[r_cut / (r_cut - r_core)] by r_core and by -r_cut."""
+    return 1 / (cut - core), core / (cut * (cut - core))
+
+
+@inline
 def constants(p: Floats, d_lens: float, hubble: float) -> Constants:
     core, cut, b = _radii(p)
     root = sqrt(max(1 - p[2] ** 2, 1e-12))
@@ -51,7 +57,7 @@ def constants(p: Floats, d_lens: float, hubble: float) -> Constants:
     angle = radians(p[3])
     return (
         p[0], p[1], cos(angle), sin(angle), q2, core * (1 + eps), cut * (1 + eps), b * (1 - eps),
-        2 / max(p[4], 1e-100), eps, 1 / (root * (1 + root)),
+        2 / max(p[4], 1e-100), eps, 1 / (root * (1 + root)), *_gaps(core, cut),
     )  # fmt: skip
 
 
@@ -179,15 +185,15 @@ def slopes(c: Constants, x: float, y: float, vx: float, vy: float) -> Constants:
         b * c[10] * by_eps,
         b * (pi / 180) * (vy * ax - vx * ay + hx * y - hy * x),
         b * c[8] * along,
-        b * (1 + eps) * (by_sc + along * (1 / (st - sc))),
-        b * (1 + eps) * (by_st - along * (sc / (st * (st - sc)))),
+        b * ((1 + eps) * by_sc + along * c[11]),
+        b * ((1 + eps) * by_st - along * c[12]),
     )
 
 
 @inline
 def circular_constants(p: Floats, d_lens: float, hubble: float) -> Constants:
     core, cut, b = _radii(p)
-    return p[0], p[1], core, cut, b, 2 / max(p[4], 1e-100)
+    return p[0], p[1], core, cut, b, 2 / max(p[4], 1e-100), *_gaps(core, cut)
 
 
 @inline
@@ -221,8 +227,8 @@ def circular_slopes(c: Constants, x: float, y: float, vx: float, vy: float) -> C
     x, y = x - c[0], y - c[1]
     sc, st, wc, wt = _circular_terms(c, x * x + y * y)
     radial, f = c[4] * (vx * x + vy * y), sc * wc - st * wt
-    by_core = f * (1 / (c[3] - c[2])) - wc
-    by_cut = wt - f * (c[2] / (c[3] * (c[3] - c[2])))
+    by_core = f * c[6] - wc
+    by_cut = wt - f * c[7]
     return 0.0, 0.0, 0.0, 0.0, radial * f * c[5], radial * by_core, radial * by_cut
 
 

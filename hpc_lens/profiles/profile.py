@@ -9,7 +9,7 @@ from hpc_lens.arrays import Floats
 COLUMNS = 7
 """The most parameters that a profile may have."""
 
-CONSTANTS = 12
+CONSTANTS = 13
 """The most constants that a profile may derive from them."""
 
 ARCSEC = 648000 / pi

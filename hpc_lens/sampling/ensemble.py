@@ -41,7 +41,9 @@ class Ensemble:
     ) -> None:
         self.pool, self.target, self.state = Counting(pool, target, state), target, state
         self.moves, self.walkers, self.seed = moves, walkers, seed
-        self.warm_up = WarmUp(target, seed, max(walkers, CHAINS) if moves == "hmc" else CHAINS, state)
+        self.warm_up = WarmUp(
+            target, seed, max(walkers, CHAINS) if moves == "hmc" else CHAINS, state
+        )
         self._tuning: Shared[Tuning] | None = None
 
     @property
@@ -90,7 +92,9 @@ class Ensemble:
         # Each call of a costly density should buy an independent draw.
         repeats = 1 + ceil(float(state["memory"])) if self.target.get().exact else 1
         move = (
-            HamiltonianMove(partial(walk, self.target, tuning, repeats), self.seed, range(first, first + steps))
+            HamiltonianMove(
+                partial(walk, self.target, tuning, repeats), self.seed, range(first, first + steps)
+            )
             if self.moves == "hmc"
             else StretchMove(self.seed, first)
         )
@@ -104,7 +108,9 @@ class Ensemble:
         now = emcee.State(state["walker"], log_prob=state["log_density"], blobs=state["blobs"])
         blobs, log_density, accepted = [], [], []
         before = now.coords
-        for now in sampler.sample(now, iterations=steps, store=False, skip_initial_state_check=True):
+        for now in sampler.sample(
+            now, iterations=steps, store=False, skip_initial_state_check=True
+        ):
             blobs.append(now.blobs.copy())
             log_density.append(now.log_prob.copy())
             accepted.append((now.coords != before).any(axis=1))

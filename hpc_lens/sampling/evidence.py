@@ -43,7 +43,9 @@ def log_evidence(
         return np.asarray(logsumexp(terms, axis=0) - size * np.log(2 * np.pi) / 2)
 
     held, proposals, inside = draws[half:], [], []
-    for count, (_, centre, root) in zip(rng.multinomial(len(held), [p[0] for p in parts]), parts, strict=True):
+    for count, (_, centre, root) in zip(
+        rng.multinomial(len(held), [p[0] for p in parts]), parts, strict=True
+    ):
         away = rng.standard_normal((count, size)) @ root.T
         proposals.append(centre + away)
         inside.append((np.abs(away[:, circular]) < np.pi).all(axis=1))  # one turn is counted once

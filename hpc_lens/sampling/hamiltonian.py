@@ -72,13 +72,21 @@ def trajectory(
             if outside > MOST_OUTSIDE or not 0 < normal @ normal + 0 * (kick @ kick) < np.inf:
                 break
             momentum -= 2 * (momentum @ normal) / (normal @ normal) * normal
-    accuracy = exp(min(first - energy, 0)) if outside <= MOST_OUTSIDE else OUT*exp(min(first - energy, 0))
+    accuracy = (
+        exp(min(first - energy, 0))
+        if outside <= MOST_OUTSIDE
+        else OUT * exp(min(first - energy, 0))
+    )
     accepted = not outside and rng.random() < accuracy
-    return Transition(Point(u, log_density, force) if accepted else start, accepted, accuracy, leaps)
+    return Transition(
+        Point(u, log_density, force) if accepted else start, accepted, accuracy, leaps
+    )
 
-MOST_OUTSIDE=3
-OUT=0.5
-JIT=(0.5,1.3)
+
+MOST_OUTSIDE = 3
+OUT = 0.5
+JIT = (0.5, 1.3)
+
 
 def whitened(tuning: Tuning, u: Floats, target: Target) -> Floats:
     """u, in the frame of each mode."""

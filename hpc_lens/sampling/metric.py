@@ -50,4 +50,5 @@ def reshape(sums: Sums, mode: int) -> tuple[Floats, Floats, Floats]:
     stiffness = root @ (sums.force_square[mode] + old) @ root / weight
     return mean, covariance, root @ _power(stiffness, -EXPO)
 
-EXPO=0.25
+
+EXPO = 0.25

@@ -34,7 +34,9 @@ def approach(target: Target, u: Floats) -> Floats:
         if attempt == 1 and len(u) <= MOST_FITTED:
             columns = np.arange(len(u))
         weights = weights * np.where(target.unmet(u), 2.5, 1.0)
-        u = descend(lambda u, w=weights: w * target.residuals(u, SOFTENINGS[-1]), u, columns, 8, 0.1)
+        u = descend(
+            lambda u, w=weights: w * target.residuals(u, SOFTENINGS[-1]), u, columns, 8, 0.1
+        )
     return u
 
 
@@ -73,7 +75,9 @@ def choose_parent(values: Floats, rng: np.random.Generator) -> int | None:
     return int(np.argsort(-values)[min(rng.geometric(0.4), found) - 1])
 
 
-def distinct_modes(target: Target, ends: Floats, values: Floats, most: int) -> tuple[Floats, Floats]:
+def distinct_modes(
+    target: Target, ends: Floats, values: Floats, most: int
+) -> tuple[Floats, Floats]:
     """The best results that lie apart from each other, and the curvature factor of each."""
     centres: list[Floats] = []
     factors: list[Floats] = []

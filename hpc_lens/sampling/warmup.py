@@ -133,12 +133,16 @@ class WarmUp:
         for mode, factor in enumerate(tuning.factor):
             chains = np.flatnonzero(modes == mode)
             away = np.vstack([stints[chain].positions for chain in chains])
-            away = np.linalg.solve(factor, offset(away, tuning.centre[mode], self.target.circular).T).T
+            away = np.linalg.solve(
+                factor, offset(away, tuning.centre[mode], self.target.circular).T
+            ).T
             sums.add(mode, away, np.vstack([stints[chain].forces for chain in chains]) @ factor)
             state["chain_position"][chains] += away.reshape(len(chains), count, -1).sum(axis=1)
             tuning.step[mode] = np.median(steps[chains])
         state["chain_log_density"] += [stint.log_density.sum() for stint in stints]
-        state.update(walker=np.array([s.positions[-1] for s in stints]), done=np.array(done + count))
+        state.update(
+            walker=np.array([s.positions[-1] for s in stints]), done=np.array(done + count)
+        )
         if done + count == length:
             self._close_window(window, length, sums)
 
@@ -156,7 +160,19 @@ class WarmUp:
             between = np.var(state["chain_position"][chains] / length @ factor.T, axis=0, ddof=1)
             ratios = between / (spread**2).sum(axis=1)
             memory = max(memory, length * np.quantile(ratios, 0.9))
-            if DEBUG: print('window',window,'mode',mode,'len',length,'step %.3f reach %.1f mem %.1f mass %.1f'%(step,reach,length * np.quantile(ratios, 0.9),mass[-1]),level[chains].round(0),flush=True)
+            if DEBUG:
+                print(
+                    "window",
+                    window,
+                    "mode",
+                    mode,
+                    "len",
+                    length,
+                    "step %.3f reach %.1f mem %.1f mass %.1f"
+                    % (step, reach, length * np.quantile(ratios, 0.9), mass[-1]),
+                    level[chains].round(0),
+                    flush=True,
+                )
         tuning = Tuning(*map(np.array, zip(*shapes, strict=True)))
         tuning = self._regroup(tuning, np.array(mass), level, drop=window >= 2)
         state["memory"] = np.array(memory)
@@ -203,5 +219,6 @@ class WarmUp:
 def _only(tuning: Tuning, modes: list[int]) -> Tuning:
     return Tuning(*(field[modes] for field in tuning))
 
-DEBUG=False
-REACH=lambda r: 1.3*r
+
+DEBUG = False
+REACH = lambda r: 1.3 * r

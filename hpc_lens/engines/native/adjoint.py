@@ -18,9 +18,10 @@ from hpc_lens.engines.native.matrices import (
     scale,
     transpose,
 )
-from hpc_lens.engines.native.rays import JACOBIAN, SOURCE_K, THETA, Planes, new_rays, nudge, trace
+from hpc_lens.engines.native.patches import Patches, trace_images
+from hpc_lens.engines.native.rays import JACOBIAN, SOURCE_K, THETA, Planes, new_rays, nudge
 from hpc_lens.engines.native.sources import BARYCENTRE, BEND, WEIGHTED, Observed, Sources, shortfall
-from hpc_lens.jit import inline, kernel
+from hpc_lens.jit import inline, nested
 
 OFFSET = 3e-5  # arcsec; derivatives of a Jacobian are differences of two rays this far apart
 
@@ -40,18 +41,24 @@ def _through_weight(
     return product(by, product(a, c)), by_variance / 2
 
 
-@kernel
+@nested
 def seed_adjoint(
-    planes: Planes, seen: Observed, sources: Sources, rays: Floats, counted: Bools, pull: Floats
+    planes: Planes,
+    patches: Patches,
+    seen: Observed,
+    sources: Sources,
+    rays: Floats,
+    left_out: Bools,
+    pull: Floats,
 ) -> tuple[Floats, Floats, Ints, float]:
-    """Rays, weights v and families for which d ln L = d sum(v . beta); and d ln L / d extra^2.
+    """Rays, weights v and images for which d ln L = d sum(v . beta); and d ln L / d extra^2.
 
-    `rays` are the solutions, of which only the `counted` add their chi2. The rows of `pull` are
+    `rays` are the solutions, of which those `left_out` add no chi2. The rows of `pull` are
     other terms' derivatives by each image's position, then by its source's.
     """
     n = len(seen.family)
     copies = 2 if seen.mode == BARYCENTRE else 4
-    v, family = np.zeros((2, copies * n)), np.empty(copies * n, np.int64)
+    v, image = np.zeros((2, copies * n)), np.empty(copies * n, np.int64)
     by_variance = 0.0
     for f in range(len(seen.first) - 1):
         gx = gy = 0.0  # by the source's position
@@ -59,7 +66,7 @@ def seed_adjoint(
             w = load(sources.precision, 0, i)
             by_variance -= (w[0] + w[3]) / 2
             gx, gy = gx + pull[2, i], gy + pull[3, i]
-            if counted[i]:
+            if not left_out[i]:
                 x, y = (
                     seen.position[0, i] - rays[THETA, i],
                     seen.position[1, i] - rays[THETA + 1, i],
@@ -87,8 +94,8 @@ def seed_adjoint(
     for copy in range(copies):
         origin = rays if copy == 1 else sources.rays
         for i in range(n):
-            family[copy * n + i] = seen.family[i]
-            if copy == 1 and not counted[i]:  # its weight is zero, but its ray may be NaN
+            image[copy * n + i] = i
+            if copy == 1 and left_out[i]:  # its weight is zero, but its ray may be NaN
                 continue
             for row in range(len(seeds)):
                 seeds[row, copy * n + i] = origin[row, i]
@@ -99,8 +106,35 @@ def seed_adjoint(
         for row in range(SOURCE_K, THETA + 2):
             for i in range(2 * n):
                 fresh[row, i] = seeds[row, 2 * n + i]
-        trace(planes, fresh)
+        trace_images(planes, patches, fresh, image)
         for row in range(len(seeds)):
             for i in range(2 * n):
                 seeds[row, 2 * n + i] = fresh[row, i]
-    return seeds, v, family, by_variance
+    return seeds, v, image, by_variance
+
+
+@nested
+def seed_caustic(
+    seen: Observed, sources: Sources, lost: Bools
+) -> tuple[Floats, Floats, Ints, float]:
+    """As `seed_adjoint`, for roughly how far the first source to lose images is past its caustic.
+
+    That is its offset from where those images' observed positions trace to, across the caustic.
+    """
+    first = 0
+    while not lost[first]:
+        first += 1
+    family = seen.family[first]
+    image = np.arange(seen.first[family], seen.first[family + 1])
+    m = inverse(load(sources.rays, JACOBIAN, first))
+    m = product(transpose(m), m)
+    nx, ny = (m[0], m[2]) if m[0] > m[3] else (m[1], m[3])  # near the most magnified direction
+    seeds, v, count = np.empty((len(sources.rays), len(image))), np.empty((2, len(image))), 0
+    for i in image:
+        count += lost[i]
+    for ray, i in enumerate(image):
+        x, y = apply(product(load(sources.weight, 0, i), load(sources.spread, 0, family)), nx, ny)
+        v[0, ray], v[1, ray] = x - nx * lost[i] / count, y - ny * lost[i] / count
+        for row in range(len(seeds)):
+            seeds[row, ray] = sources.rays[row, i]
+    return seeds, v, image, 0.0

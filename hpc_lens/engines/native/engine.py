@@ -4,21 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hpc_lens.arrays import Bools, Floats
+from hpc_lens.arrays import Bools, Floats, Ints
 from hpc_lens.engines.likelihood import image_term
-from hpc_lens.engines.native import constraints, rays
-from hpc_lens.engines.native.adjoint import seed_adjoint
+from hpc_lens.engines.native import constraints, passes, patches, rays
 from hpc_lens.engines.native.distances import plane_distances, wavefronts
 from hpc_lens.engines.native.lens import Lens
-from hpc_lens.engines.native.solver import solve
 from hpc_lens.engines.native.sources import (
     BARYCENTRE,
     MARGINALISED,
     WEIGHTED,
     Observed,
-    Sources,
-    linear_residuals,
-    locate_sources,
 )
 from hpc_lens.engines.protocol import Fit, Image, Scene, Setup
 from hpc_lens.errors import InputError
@@ -41,8 +36,9 @@ class NativeEngine:
     tolerance = 3e-5
     """Arcsec: twice the estimated error at which the lens equation counts as solved."""
 
-    def __init__(self, setup: Setup) -> None:
-        self.setup, self.lens = setup, Lens(setup)
+    def __init__(self, setup: Setup, patched: Sequence[Ints] = ()) -> None:
+        """Whoever names `patched` sets of rows must keep `patches.terms` true to each scene."""
+        self.setup, self.lens = setup, Lens(setup, patched)
         seen, sizes = setup.images, [len(family) for family in setup.families]
         self.seen = Observed(
             np.array([(image.x, image.y) for image in seen], dtype=float).reshape(-1, 2).T.copy(),
@@ -50,6 +46,11 @@ class NativeEngine:
             np.cumsum([0, *sizes], dtype=np.int64),
             np.repeat(np.arange(len(sizes), dtype=np.int64), sizes),
             MODES[setup.source],
+        )
+        planes, whole = self.lens.planes, len(self.lens.planes.batches) - len(patched)
+        widest = 1 + 3 * np.sqrt(self.seen.covariance[[0, 3]].max(axis=0))
+        self.patches = patches.lay_out(
+            planes.batches[whole:], planes.table, self.seen.position, widest
         )
         self._mags = constraints.Relative([image.mag for image in seen], self.seen.family)
         self._delays = constraints.Relative([image.delay for image in seen], self.seen.family)
@@ -66,7 +67,17 @@ class NativeEngine:
         self._distances_of = b""
         self._has_slopes = False
         self._free_cosmology = np.flatnonzero(setup.varying.cosmology)
-        self._rows = np.argsort(self.lens.order)
+        order, varying = self.lens.order, self.lens.varying
+        self._fixtures = passes.Fixtures(
+            tuple(planes), tuple(self.patches), tuple(self.seen), order, varying
+        )
+        # Derivatives collect in one array, and `_cells` puts the table's in the scene's order.
+        lengths = [varying.size, len(planes.f), len(planes.f), len(sizes) + len(self._critical_z)]
+        self._workspace = np.zeros(sum(lengths) + 4 * len(seen))
+        table, f, k, source_k, pull = np.split(self._workspace, np.cumsum(lengths))
+        self._slopes = rays.Slopes(table.reshape(varying.shape), f, k, source_k)
+        self._pull = pull.reshape(4, -1)
+        self._cells = np.arange(varying.size).reshape(varying.shape)[np.argsort(order), :COLUMNS]
 
     def evaluate(self, scenes: Sequence[Scene]) -> list[Fit]:
         return [self.fit(scene) for scene in scenes]
@@ -75,79 +86,70 @@ class NativeEngine:
         """The native engine holds nothing but memory."""
 
     def fit(self, scene: Scene) -> Fit:
-        self._sources = sources = self._locate(scene)
-        self._rays, lost, chi2 = solve(self.lens.planes, self.seen, sources, self.tolerance)
-        self._chi2, predicted = chi2, self._rays[rays.THETA : rays.THETA + 2]
-        log_likelihood = image_term(chi2, lost, self.setup.lost_penalty) + sources.log_norm
-        total, self._terms = float(chi2.sum()), []
+        self._sources, self._rays, lost, self._chi2 = self._forward(scene, 0.0)
+        _, _, _, sources, _, log_norm = self._sources
+        predicted, chi2 = self._rays[rays.THETA : rays.THETA + 2], float(np.add.reduce(self._chi2))
+        log_likelihood = image_term(self._chi2, lost, self.setup.lost_penalty) + log_norm
+        self._terms = []
         if self._further and log_likelihood > -np.inf:
             self._terms = self._further_terms(predicted, exact=True)
             further = sum(float(term.residuals @ term.residuals) for term in self._terms)
-            total, log_likelihood = total + further, log_likelihood + self._log_norm - further / 2
+            chi2, log_likelihood = chi2 + further, log_likelihood + self._log_norm - further / 2
         if not log_likelihood < np.inf:  # NaN: a ray met a singularity, or the universe bounced
             log_likelihood = -np.inf
-        return Fit(log_likelihood, total, predicted.T, lost, sources.position.T)
+        return Fit(log_likelihood, chi2, predicted.T, lost, sources.T)
 
     def gradient(self, scene: Scene) -> tuple[Fit, Scene]:
         """The fit, and the derivatives of ln L by whatever varies. Lost images add nothing."""
-        lens, fit = self.lens, self.fit(scene)
-        if not self._has_slopes:
-            lens.compile_slopes()
-            self._has_slopes = True
-        counted = ~fit.lost
-        if self.setup.lost_penalty is not None:
-            counted &= self._chi2 < 2 * self.setup.lost_penalty
-        slopes, pull = self._no_slopes(), np.zeros((4, len(counted)))
-        for term in self._terms:
-            term.pull_back(slopes, pull)
-        seeds, v, family, by_variance = seed_adjoint(
-            lens.planes, self.seen, self._sources, self._rays, counted, pull
-        )
-        rays.pull_back(lens.planes, lens.varying, seeds, v, family, slopes)
-        return fit, self._by_scene(scene, slopes, by_variance)
+        fit, penalty = self.fit(scene), self.setup.lost_penalty
+        left_out = fit.lost if penalty is None else fit.lost | (self._chi2 > 2 * penalty)
+        return fit, self._backward(scene, left_out, across_caustic=False)
 
     def caustic_normal(self, scene: Scene, lost: Bools) -> Scene:
         """Roughly, how the parameters move a source across the caustic where it lost images.
 
-        The scene is the one that `gradient` saw last, and `lost` the images that it did not find.
+        The scene is the one that was fitted last, and `lost` the images that it did not make.
         """
-        seen, sources, slopes = self.seen, self._sources, self._no_slopes()
-        first = int(np.argmax(lost))
-        family = np.flatnonzero(seen.family == seen.family[first])
-        through = np.ascontiguousarray(sources.rays[:, family])
-        jacobian = sources.rays[rays.JACOBIAN : rays.SOURCE_K, first].reshape(2, 2)
-        across = np.linalg.svd(np.nan_to_num(jacobian))[0][:, 1]
-        towards = sources.spread[:, seen.family[first]].reshape(2, 2) @ across
-        v = (towards @ sources.weight[:, family].T.reshape(-1, 2, 2)).T
-        v = np.ascontiguousarray(v - np.outer(across, lost[family] / lost[family].sum()))
-        rays.pull_back(self.lens.planes, self.lens.varying, through, v, seen.family[family], slopes)
-        return self._by_scene(scene, slopes, 0.0)
-
-    def _no_slopes(self) -> rays.Slopes:
-        planes, table = len(self.lens.z), np.zeros(self.lens.varying.shape)
-        return rays.Slopes(table, np.zeros(planes), np.zeros(planes), np.zeros(len(self._k)))
-
-    def _by_scene(self, scene: Scene, slopes: rays.Slopes, by_variance: float) -> Scene:
-        return Scene(
-            slopes.table.take(self._rows, axis=0)[:, :COLUMNS],
-            (slopes.source_k * self._k_by_z)[: len(scene.z)],
-            self._by_cosmology(scene, slopes),
-            2 * by_variance * scene.extra_error,
-        )
+        return self._backward(scene, lost, across_caustic=True)
 
     def residuals(self, scene: Scene, softening: float) -> Floats:
         """Stand-ins for the whitened residuals that need no image to be found."""
-        sources = self._locate(scene)
+        offsets = self._forward(scene, softening)[-1]
         terms = self._further_terms(self.seen.position, exact=False) if self._further else []
-        offsets = linear_residuals(self.seen, sources, softening)
         return np.concatenate([offsets, *(term.residuals for term in terms)])
 
-    def _locate(self, scene: Scene) -> Sources:
+    def far_terms(self, scene: Scene, batch: int) -> Floats:
+        """What `patches.terms[batch]` must be for a scene."""
         self.lens.load(scene)
+        return patches.fit_terms(self.lens.planes, self.patches, batch)
+
+    def _forward(self, scene: Scene, softening: float) -> tuple[tuple, Floats, Bools, Floats]:
         if (key := scene.z.tobytes() + scene.cosmology.tobytes()) != self._distances_of:
             self._distances_of, self._z = key, np.concatenate((scene.z, self._critical_z))
             _, self._k, self._k_by_z = wavefronts(scene.cosmology, self._z)
-        return locate_sources(self.lens.planes, self.seen, self._k, scene.extra_error[0])
+        self.lens.set_cosmology(scene.cosmology)
+        return passes.forward(
+            self._fixtures, scene.table, self.lens.scales, self._k, scene.extra_error[0],
+            self.tolerance, softening,
+        )  # fmt: skip
+
+    def _backward(self, scene: Scene, left_out: Bools, across_caustic: bool) -> Scene:
+        if not self._has_slopes:
+            self.lens.compile_slopes()
+            self._has_slopes = True
+        self._workspace[:] = 0
+        slopes, pull = self._slopes, self._pull
+        for term in self._terms:
+            term.pull_back(slopes, pull)
+        self.by_terms, by_variance = passes.backward(
+            self._fixtures, self._sources, self._rays, left_out, pull, tuple(slopes), across_caustic
+        )
+        return Scene(
+            slopes.table.take(self._cells),
+            (slopes.source_k * self._k_by_z)[: len(scene.z)],
+            self._by_cosmology(scene, slopes),
+            scene.extra_error * (2 * by_variance),
+        )
 
     def _further_terms(self, position: Floats, exact: bool) -> list[constraints.Term]:
         lens, k, terms = self.lens, self._k, []

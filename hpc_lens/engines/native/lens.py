@@ -1,12 +1,12 @@
 """A whole cluster as one lens: where rays go, and when they arrive."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Floats, Ints
 from hpc_lens.engines.native import loops, rays
 from hpc_lens.engines.native.distances import plane_distances, wavefronts
 from hpc_lens.engines.protocol import Component, Scene, Setup
@@ -39,7 +39,8 @@ def _form(component: Component, row: Floats) -> Profile:
 class Lens:
     """Load a scene, then ask about any points. Arrays of points may have any shape."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, apart: Sequence[Ints] = ()) -> None:
+        """Each set of rows in `apart` makes one batch, and those batches come last."""
         components, table = setup.components, setup.start.table
         redshifts = [component.z for component in components]
         self.z = np.unique(redshifts)
@@ -47,9 +48,16 @@ class Lens:
 
         forms = [_form(component, row) for component, row in zip(components, table, strict=True)]
         moving = setup.varying.table[:, :4].any(axis=1)
-        keys = [
-            (z, form.name, bool(m)) for z, form, m in zip(redshifts, forms, moving, strict=True)
-        ]
+        aside = np.full(len(forms), -1)
+        for index, rows in enumerate(apart):
+            aside[rows] = index
+            if len({forms[row].name for row in rows}) > 1:
+                for row in rows:
+                    forms[row] = profiles()[components[row].profile]
+        # A few components share one loop; a crowd is worth a cheaper one of its own.
+        still = ~moving & (np.count_nonzero(~moving & (aside < 0)) >= MANY)
+        names = [form.name for form in forms]
+        keys = list(zip(aside.tolist(), redshifts, names, still.tolist(), strict=True))
         self.order = np.array(sorted(range(len(keys)), key=keys.__getitem__), dtype=np.int64)
         self.groups = np.array([components[j].group for j in self.order])
         self.varying = np.full((len(keys), loops.WIDTH), float(setup.varying.cosmology.any()))
@@ -57,15 +65,15 @@ class Lens:
 
         self._forms: list[Profile] = []
         batches, start = [], 0
-        for (z, _, _), members in groupby(self.order, key=keys.__getitem__):
+        for (_, z, _, _), members in groupby(self.order, key=keys.__getitem__):
             count, form = len(list(members)), forms[self.order[start]]
             field = loops.field_of_many if count >= MANY else loops.field_of_few
-            addresses = loops.address(loops.derive, form), loops.address(field, form), 0
+            addresses = loops.address(loops.derive, form), loops.address(field, form), 0, 0
             batches.append((int(np.searchsorted(self.z, z)), start, count, *addresses))
             self._forms.append(form)
             start += count
         self.planes = rays.Planes(
-            np.array(batches, dtype=np.int64).reshape(-1, 6),
+            np.array(batches, dtype=np.int64).reshape(-1, 7),
             np.zeros((start, loops.WIDTH)),
             np.zeros(CONSTANTS * start),
             np.zeros(len(self.z)),
@@ -75,20 +83,24 @@ class Lens:
         self.load(setup.start)
 
     def load(self, scene: Scene) -> None:
-        if scene.cosmology.tobytes() != self.cosmology.tobytes():
-            self.cosmology = scene.cosmology.copy()
+        self.set_cosmology(scene.cosmology)
+        rays.fill(self.planes, scene.table, self.order, self.scales)
+
+    def set_cosmology(self, cosmology: Floats) -> None:
+        if cosmology.tobytes() != self.cosmology.tobytes():
+            self.cosmology = cosmology.copy()
             distances = plane_distances(self.cosmology, self.z)
-            self.planes.f[:], self.planes.k[:], self._scales = *distances[:2], distances[2:]
-        rays.fill(self.planes, scene.table, self.order, self._scales)
+            self.planes.f[:], self.planes.k[:], self.scales = *distances[:2], distances[2:]
 
     def compile_slopes(self) -> None:
         """Make `rays.pull_back` usable."""
         for batch, form in zip(self.planes.batches, self._forms, strict=True):
             varying = self.varying[batch[rays.START] :][: batch[rays.COUNT]]
             if form.slopes is None and varying.any():
-                batch[rays.SLOPES_LOOP] = loops.address(loops.differences, form)
+                batch[rays.SLOPES_LOOP :] = loops.address(loops.differences, form), True
             elif varying[:, :COLUMNS].any():
-                loop = loops.all_slopes if varying[:, :4].any() else loops.mass_slopes
+                few = varying[:, :4].any() or len(varying) < MANY
+                loop = loops.all_slopes if few else loops.mass_slopes
                 batch[rays.SLOPES_LOOP] = loops.address(loop, form)
             if form.slopes is not None:
                 varying[:, COLUMNS:] = 0
@@ -175,7 +187,7 @@ class Lens:
             felt = weights * (self.planes.k[plane] > bundle[rays.SOURCE_K])
             by_f[plane] += _summed_potential(self.planes, batch, form, at) @ felt
             for column in np.flatnonzero(self.varying[rows].any(axis=0)):
-                step = loops.difference_step.py_func(self.planes.table[rows, column])  # type: ignore[attr-defined]
+                step = loops.difference_step(self.planes.table[rows, column])
                 for side in (-1, 1):
                     table = self.planes.table[rows].copy()
                     table[:, column] += side * step

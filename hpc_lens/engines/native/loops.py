@@ -41,7 +41,7 @@ slopes: Any = None
 def _column(c: Floats, j: int) -> tuple[float, ...]:
     return (
         c[0, j], c[1, j], c[2, j], c[3, j], c[4, j], c[5, j],
-        c[6, j], c[7, j], c[8, j], c[9, j], c[10, j], c[11, j],
+        c[6, j], c[7, j], c[8, j], c[9, j], c[10, j], c[11, j], c[12, j],
     )  # fmt: skip
 
 
@@ -95,7 +95,7 @@ def each_potential(_: Pointer, c: Pointer, count: int, at: Pointer, n: int, out:
 
 def all_slopes(_: Pointer, c: Pointer, count: int, at: Pointer, n: int, out: Pointer) -> None:
     """Write the derivatives of sum(v . deflection). The points' rows are x, y, vx and vy."""
-    c, at, out = carray(c, (CONSTANTS, count)), carray(at, (4, n)), carray(out, (count, WIDTH))
+    c, at, out = carray(c, (CONSTANTS, count)), carray(at, (4, n)), carray(out, (WIDTH, count))
     for j in range(count):
         column = _column(c, j)
         s0 = s1 = s2 = s3 = s4 = s5 = s6 = 0.0
@@ -104,28 +104,28 @@ def all_slopes(_: Pointer, c: Pointer, count: int, at: Pointer, n: int, out: Poi
             s0, s1, s2, s3 = s0 + s[0], s1 + s[1], s2 + s[2], s3 + s[3]
             s4, s5, s6 = s4 + s[4], s5 + s[5], s6 + s[6]
         for k, total in enumerate((s0, s1, s2, s3, s4, s5, s6)):
-            out[j, k] = total
+            out[k, j] = total
 
 
 def mass_slopes(_: Pointer, c: Pointer, count: int, at: Pointer, n: int, out: Pointer) -> None:
-    """The last three of `all_slopes`, for components that keep their position and shape."""
-    c, at, out = carray(c, (CONSTANTS, count)), carray(at, (4, n)), carray(out, (count, WIDTH))
-    for j in range(count):
-        column = _column(c, j)
-        s4 = s5 = s6 = 0.0
-        for i in range(n):
-            s = slopes(column, at[0, i], at[1, i], at[2, i], at[3, i])
-            s4, s5, s6 = s4 + s[4], s5 + s[5], s6 + s[6]
-        out[j, 4], out[j, 5], out[j, 6] = s4, s5, s6
+    """Add the last three of `all_slopes`, vectorised over components that keep their shape."""
+    c, at, out = carray(c, (CONSTANTS, count)), carray(at, (4, n)), carray(out, (WIDTH, count))
+    for i in range(n):
+        x, y, vx, vy = at[0, i], at[1, i], at[2, i], at[3, i]
+        for j in range(count):
+            s = slopes(_column(c, j), x, y, vx, vy)
+            out[4, j] += s[4]
+            out[5, j] += s[5]
+            out[6, j] += s[6]
 
 
 def differences(table: Pointer, _: Pointer, count: int, at: Pointer, n: int, out: Pointer) -> None:
-    """`all_slopes` by central differences, wherever `out` arrives non-zero."""
-    table, out = carray(table, (count, WIDTH)), carray(out, (count, WIDTH))
+    """`all_slopes` by central differences, wherever `out` arrives as NaN."""
+    table, out = carray(table, (count, WIDTH)), carray(out, (WIDTH, count))
     at = carray(at, (4, n))
     for j in range(count):
         for k in range(WIDTH):
-            if out[j, k] != 0:
+            if np.isnan(out[k, j]):
                 value, total = table[j, k], 0.0
                 step = difference_step(value)
                 for side in range(-1, 2, 2):
@@ -134,7 +134,7 @@ def differences(table: Pointer, _: Pointer, count: int, at: Pointer, n: int, out
                     for i in range(n):
                         f = field(column, at[0, i], at[1, i])
                         total += side * (at[2, i] * f[0] + at[3, i] * f[1])
-                table[j, k], out[j, k] = value, total / (2 * step)
+                table[j, k], out[k, j] = value, total / (2 * step)
 
 
 @inline

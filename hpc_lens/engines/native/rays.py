@@ -22,14 +22,14 @@ BETA, JACOBIAN, SOURCE_K, THETA = 0, 2, 6, 7
 BLOCK = 11
 FIELD, INCOMING = 2, 7  # within a block
 
-PLANE, START, COUNT, DERIVE_LOOP, FIELD_LOOP, SLOPES_LOOP = range(6)
+PLANE, START, COUNT, DERIVE_LOOP, FIELD_LOOP, SLOPES_LOOP, BY_DIFFERENCES = range(7)
 
 
 class Planes(NamedTuple):
     """Components in batches of one profile and plane, ready for the loops."""
 
     batches: Ints
-    """A row each, with the columns PLANE to SLOPES_LOOP."""
+    """A row each, with the columns PLANE to BY_DIFFERENCES."""
     table: Floats
     constants: Floats
     f: Floats
@@ -125,8 +125,11 @@ class Slopes(NamedTuple):
 @kernel
 def pull_back(
     planes: Planes, varying: Floats, rays: Floats, v: Floats, source: Ints, slopes: Slopes
-) -> None:
-    """Add the derivatives of sum(v . beta) over traced rays, each of which has a `source`."""
+) -> Floats:
+    """Add the derivatives of sum(v . beta) over traced rays, each of which has a `source`.
+
+    Returns the rays' positions on the first plane, and the derivatives by their deflections there.
+    """
     last, n = len(planes.f), rays.shape[1]
     by_position = np.zeros((last + 1, 2, n))
     at = np.empty((4, n))
@@ -155,9 +158,13 @@ def pull_back(
         for batch in range(len(planes.batches)):
             start, count = planes.batches[batch, START], planes.batches[batch, COUNT]
             if planes.batches[batch, PLANE] == plane and planes.batches[batch, SLOPES_LOOP]:
-                out = varying[start : start + count].copy()
+                out = np.zeros((WIDTH, count))
+                if planes.batches[batch, BY_DIFFERENCES]:
+                    for j in range(count):
+                        for column in range(WIDTH):
+                            out[column, j] = np.nan if varying[start + j, column] else 0.0
                 run(planes, batch, planes.batches[batch, SLOPES_LOOP], at, out)
                 for j in range(count):
                     for column in range(WIDTH):
-                        if varying[start + j, column]:
-                            slopes.table[start + j, column] += out[j, column]
+                        slopes.table[start + j, column] += out[column, j]
+    return at

@@ -21,9 +21,10 @@ from hpc_lens.engines.native.matrices import (
     product,
     store,
 )
-from hpc_lens.engines.native.rays import JACOBIAN, SOURCE_K, THETA, Planes, new_rays, nudge, trace
+from hpc_lens.engines.native.patches import Patches, trace_images
+from hpc_lens.engines.native.rays import JACOBIAN, SOURCE_K, THETA, Planes, new_rays, nudge
 from hpc_lens.engines.native.sources import Observed, Sources, shortfall
-from hpc_lens.jit import inline, kernel
+from hpc_lens.jit import inline, nested
 
 LONGEST_STEP = 0.5  # arcsec; a longer Newton step could reach another image
 MOST_STEPS = 40
@@ -31,9 +32,9 @@ SAME_IMAGE = 1e-3  # arcsec
 REACH = 3.0  # arcsec
 
 
-@kernel
+@nested
 def _newton(
-    planes: Planes, seen: Observed, sources: Sources, rays: Floats, pending: Bools, shun: Floats,
+    planes: Planes, patches: Patches, seen: Observed, sources: Sources, rays: Floats, pending: Bools, shun: Floats,
     tolerance: float,
 ) -> None:  # fmt: skip
     """Move the pending rays, which are traced, and clear the flag of each that converges.
@@ -77,7 +78,7 @@ def _newton(
         for a in range(count):
             for row in range(SOURCE_K, THETA + 2):
                 fresh[row, a] = rays[row, active[a]]
-        trace(planes, fresh)
+        trace_images(planes, patches, fresh, active)
         for row in range(len(rays)):
             for a in range(count):
                 rays[row, active[a]] = fresh[row, a]
@@ -117,9 +118,9 @@ def _aim_past_sibling(seen: Observed, sources: Sources, rays: Floats, lost: Bool
     return nearest
 
 
-@kernel
+@nested
 def solve(
-    planes: Planes, seen: Observed, sources: Sources, tolerance: float
+    planes: Planes, patches: Patches, seen: Observed, sources: Sources, tolerance: float
 ) -> tuple[Floats, Bools, Floats]:
     """The rays through the model's images, which are lost, and each chi2 (zero if lost)."""
     n = len(seen.family)
@@ -127,7 +128,7 @@ def solve(
     pending, doubtful = np.ones(n, np.bool_), np.zeros(len(seen.first), np.bool_)
     for look in range(2):
         tried = pending.copy()
-        _newton(planes, seen, sources, rays, pending, shun, tolerance)
+        _newton(planes, patches, seen, sources, rays, pending, shun, tolerance)
         for i in range(n):
             if not tried[i]:
                 continue
@@ -151,7 +152,7 @@ def solve(
                 one = new_rays(planes, 1)
                 for row in range(SOURCE_K, THETA + 2):
                     one[row, 0] = rays[row, i]
-                trace(planes, one)
+                trace_images(planes, patches, one, np.full(1, i))
                 for row in range(len(rays)):
                     rays[row, i] = one[row, 0]
         if not again:

@@ -24,7 +24,8 @@ from hpc_lens.engines.native.matrices import (
     store,
     transpose,
 )
-from hpc_lens.engines.native.rays import BETA, JACOBIAN, SOURCE_K, THETA, Planes, new_rays, trace
+from hpc_lens.engines.native.patches import Patches, gather_near, trace_images
+from hpc_lens.engines.native.rays import BETA, JACOBIAN, SOURCE_K, THETA, Planes, new_rays
 from hpc_lens.jit import inline, kernel
 
 BARYCENTRE, WEIGHTED, MARGINALISED = range(3)
@@ -61,13 +62,16 @@ class Sources(NamedTuple):
 
 
 @kernel
-def locate_sources(planes: Planes, seen: Observed, k: Floats, extra_error: float) -> Sources:
+def locate_sources(
+    planes: Planes, patches: Patches, seen: Observed, k: Floats, extra_error: float
+) -> Sources:
+    gather_near(planes, patches)
     n, families = len(seen.family), len(seen.first) - 1
     rays = new_rays(planes, n)
     for i in range(n):
         rays[THETA, i], rays[THETA + 1, i] = seen.position[0, i], seen.position[1, i]
         rays[SOURCE_K, i] = k[seen.family[i]]
-    trace(planes, rays)
+    trace_images(planes, patches, rays, np.arange(n))
 
     precision, weight = np.empty((4, n)), np.empty((4, n))
     position, spread = np.empty((2, families)), np.empty((4, families))

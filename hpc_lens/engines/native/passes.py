@@ -1,0 +1,84 @@
+"""The compiled entry points of the likelihood. Each is one call, since calls from Python are dear."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.engines.native.adjoint import seed_adjoint, seed_caustic
+from hpc_lens.engines.native.patches import Patches, pull_back_patches
+from hpc_lens.engines.native.rays import Planes, Slopes, fill, pull_back
+from hpc_lens.engines.native.solver import solve
+from hpc_lens.engines.native.sources import Observed, Sources, linear_residuals, locate_sources
+from hpc_lens.jit import inline, kernel
+
+
+class Fixtures(NamedTuple):
+    """An engine's lasting arrays. The first three are plain tuples, which pass to numba faster."""
+
+    planes: tuple
+    patches: tuple
+    seen: tuple
+    order: Ints
+    varying: Floats
+
+
+@inline
+def _unpack(fixtures: Fixtures) -> tuple[Planes, Patches, Observed]:
+    """The planes without the patches' batches, the patches and the images."""
+    batches, table, constants, f, k = fixtures.planes
+    patches = Patches(*fixtures.patches)
+    rest = Planes(batches[: len(batches) - len(patches.batches)], table, constants, f, k)
+    return rest, patches, Observed(*fixtures.seen)
+
+
+@kernel
+def forward(
+    fixtures: Fixtures,
+    table: Floats,
+    scales: Floats,
+    k: Floats,
+    extra_error: float,
+    tolerance: float,
+    softening: float,
+) -> tuple[tuple, Floats, Bools, Floats]:
+    """The fields of `Sources`, then the results of `solve`.
+
+    With a positive softening nothing is solved, and the last result is `linear_residuals`.
+    """
+    fill(Planes(*fixtures.planes), table, fixtures.order, scales)
+    rest, patches, seen = _unpack(fixtures)
+    s = locate_sources(rest, patches, seen, k, extra_error)
+    fields = s.rays, s.precision, s.weight, s.position, s.spread, s.log_norm
+    if softening > 0:
+        return fields, s.rays, np.zeros(0, np.bool_), linear_residuals(seen, s, softening)
+    rays, lost, chi2 = solve(rest, patches, seen, s, tolerance)
+    return fields, rays, lost, chi2
+
+
+@kernel
+def backward(
+    fixtures: Fixtures,
+    sources: tuple,
+    rays: Floats,
+    left_out: Bools,
+    pull: Floats,
+    slopes: tuple,
+    across_caustic: bool,
+) -> tuple[Floats, float]:
+    """Add the derivatives of ln L to the fields of `Slopes`, or else those of `seed_caustic`.
+
+    Returns the derivatives by the patches' terms and by the square of the extra error.
+    """
+    rest, patches, seen = _unpack(fixtures)
+    if across_caustic:
+        seeds, v, image, by_variance = seed_caustic(seen, Sources(*sources), left_out)
+    else:
+        seeds, v, image, by_variance = seed_adjoint(
+            rest, patches, seen, Sources(*sources), rays, left_out, pull
+        )
+    family = np.empty(len(image), np.int64)
+    for ray in range(len(image)):
+        family[ray] = seen.family[image[ray]]
+    at = pull_back(rest, fixtures.varying, seeds, v, family, Slopes(*slopes))
+    return pull_back_patches(rest, patches, at, image, slopes[0]), by_variance
