@@ -12,6 +12,7 @@ from hpc_lens.arrays import Floats
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.model import ClusterModel
 from hpc_lens.engines.native import NativeEngine
+from hpc_lens.engines.native.patches import NO_PATCHES
 from hpc_lens.engines.native.sources import Observed, locate_sources
 from hpc_lens.engines.protocol import Scene
 from hpc_lens.errors import InputError
@@ -78,7 +79,7 @@ class Ensemble:
         """
         optics, scene = self.optics(index), self.scene(index)
         k = optics.source_k(scene.z)
-        found = locate_sources(optics.planes, self._seen, k, scene.extra_error[0])
+        found = locate_sources(optics.planes, NO_PATCHES, self._seen, k, scene.extra_error[0])
         if index == 0 or self.model.source != "marginalised":
             return found.position
         root = np.linalg.cholesky(found.spread.T.reshape(-1, 2, 2))

@@ -8,6 +8,7 @@ from astropy.table import Table
 from scipy.special import chdtrc, softmax
 
 from hpc_lens.arrays import Floats
+from hpc_lens.engines.native.patches import NO_PATCHES
 from hpc_lens.engines.native.sources import MARGINALISED, Observed, linear_residuals, locate_sources
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue
@@ -98,7 +99,7 @@ def _scan(families: list[Floats], z: Floats, error: float, models: Ensemble, ind
             trial,
             MARGINALISED,
         )
-        sources = locate_sources(optics.planes, seen, k, extra)
+        sources = locate_sources(optics.planes, NO_PATCHES, seen, k, extra)
         residuals = linear_residuals(seen, sources, SOFTENING).reshape(len(z), -1)
         chi2 = (residuals**2).sum(axis=1)
         volume = np.linalg.slogdet(sources.spread.T.reshape(-1, 2, 2))[1]
