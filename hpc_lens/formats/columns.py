@@ -1,6 +1,7 @@
 """The columns that a reader asks of a table, and how a file's own names are matched to them."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -70,7 +71,8 @@ class Table:
 
     def finite(self, name: str) -> NDArray[Any]:
         """A column that needs a number in every row."""
-        self.refuse(~np.isfinite(self[name]), f"{name} is missing or is not a finite number")
+        usable = (self[name] > -1e100) & (self[name] < 1e100)  # Larger ones overflow when squared.
+        self.refuse(~usable, f"{name} is missing or is not a finite number")
         return self[name]
 
 
@@ -113,29 +115,21 @@ def require(names: Sequence[str], columns: Sequence[Column], place: Place) -> di
     return found
 
 
+_SPELLINGS = {"degrees": "deg", "°": "deg", '"': "arcsec", "days": "d", "h": "hourangle"}
+_NO_UNIT = ("", "-", "--", "---", "j2000", "icrs", "hms", "dms", "h:m:s", "d:m:s")
+
+
 def unit_factor(stated: str, column: Column, place: Place) -> float:
-    """What turns numbers in the file's unit into the column's."""
-    unit = _UNITS.get(stated.lower(), stated.lower())
-    if not column.unit or unit in (
-        "",
-        column.unit,
-        "j2000",
-        "icrs",
-        "hms",
-        "dms",
-        "h:m:s",
-        "d:m:s",
-    ):
+    """What turns decimal numbers in the file's unit into the column's."""
+    unit = stated.lower()
+    unit = unit if (unit, column.unit) == ("h", "d") else _SPELLINGS.get(unit, unit)
+    if not column.unit or unit == column.unit or unit in _NO_UNIT:
         return 1.0
     from astropy.units import Unit
 
     try:
-        return float(
-            Unit("hourangle" if unit == "h" and column.kind == "ra" else unit).to(column.unit)
-        )
-    except (ValueError, TypeError, OverflowError):
+        with warnings.catch_warnings(action="ignore"):
+            return float(Unit(unit[:40]).to(column.unit))
+    except (ValueError, TypeError, ArithmeticError):
         cause = f"column {quote(column.name)} is in {quote(stated)}, and must be in {column.unit}"
         raise place.error(cause) from None
-
-
-_UNITS = {"degree": "deg", "degrees": "deg", "°": "deg", '"': "arcsec", "days": "d", "day": "d"}

@@ -1,7 +1,7 @@
 """Text tables, read in blocks: by NumPy where a block is clean, or else cell by cell."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -67,8 +67,7 @@ def parse_lines(
             )
         numbers.append(line + kept)
         for name, values in arrays.items():
-            factor = layout.factors.get(name, 1.0)
-            parts[name].append(values if factor == 1 else values * factor)
+            parts[name].append(values)
         line += len(block)
     table.columns = {column.name: np.concatenate(parts.pop(column.name)) for column in wanted}
     table.lines = np.concatenate(numbers)
@@ -89,7 +88,7 @@ def _parse_clean(block: list[str], layout: Layout, wanted: list[Column]) -> Arra
         return None
     if len(rows) != len(block):
         return None
-    return {column.name: rows[str(layout.index[column.name])].copy() for column in wanted}
+    return {name: rows[str(i)] * layout.factors.get(name, 1.0) for name, i in layout.index.items()}
 
 
 def _check_widths(
@@ -123,21 +122,25 @@ def _parse_each(
         cells = [row[layout.index[column.name]] for row in rows]
         if layout.decimal_comma:
             cells = [cell.replace(",", ".") if NUMERIC.match(cell) else cell for cell in cells]
-        arrays[column.name] = parse_cells(cells, column, where.error)
+        arrays[column.name] = parse_cells(
+            cells, column, layout.factors.get(column.name, 1.0), where
+        )
     return arrays
 
 
-def parse_cells(
-    cells: list[str], column: Column, error: Callable[[int, str], InputError]
-) -> NDArray[Any]:
+def parse_cells(cells: list[str], column: Column, factor: float, where: Table) -> NDArray[Any]:
+    """One column, from its text. `where` locates a fault."""
     if column.kind == "text":
         return np.array(cells, dtype=object)
     values = np.full(len(cells), np.nan)
     for i, cell in enumerate(cells):
-        if cell.lower() not in MISSING:
-            angle = column.kind != "number"
-            value = as_degrees(cell, column.kind == "ra") if angle else as_float(cell)
-            if value is None:
-                raise error(i, f"{column.name} must be a number, not {quote(cell)}")
-            values[i] = value
+        if cell.lower() in MISSING:
+            continue
+        if (value := as_float(cell)) is not None:
+            value *= factor
+        elif column.kind != "number":
+            value = as_degrees(cell, hours=column.kind == "ra")
+        if value is None:
+            raise where.error(i, f"{column.name} must be a number, not {quote(cell)}")
+        values[i] = value
     return values

@@ -12,7 +12,10 @@ import yaml
 from hpc_lens.formats.columns import Column, match, require, stated_unit, unit_factor
 from hpc_lens.formats.text import Place, as_float, listing
 
-BLANK = re.compile(r"""[\s,;|"]*(#|$)|[-=+|\s]*$""")
+COMMENT = re.compile(r"#(?!N/A\b|NAME\?|(DIV/0|VALUE|REF|NUM|NULL)!)")
+"""A spreadsheet's error in a cell is no comment."""
+
+BLANK = re.compile(rf"""[\s,;|"]*({COMMENT.pattern}|$)|[-=+|`\s]*$""")
 """A comment, an empty row of a spreadsheet, or a rule."""
 
 NUMERIC = re.compile(r"[-+\N{MINUS SIGN}]?([.,]?\d[-+\d.,:eEdDhms°'\" ]*|(?i:nan|inf))$")
@@ -45,9 +48,9 @@ def split(line: str, separator: str) -> list[str]:
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
         cells = [cell.strip() for cell in cells]
     if "#" in line:
-        cells = list(takewhile(lambda cell: not cell.startswith("#"), cells))
+        cells = list(takewhile(lambda cell: not COMMENT.match(cell), cells))
         if cells and '"' not in line:
-            cells[-1] = cells[-1].partition(" #")[0].strip()
+            cells[-1] = cells[-1].partition(" #")[0].rstrip()
     return cells
 
 
@@ -76,20 +79,15 @@ def find_layout(
     if not shapes:
         raise Place(first.path).error("the table has no rows of numbers")
     width, count = shapes.most_common(1)[0][0]
+    names = [] if header is None else _names(head[header], separator)
 
     def is_data(cells: list[str]) -> bool:
         """A title or a row of units holds few numbers. A faulty row of data still holds many."""
-        many = (
-            1
-            if header is not None and header in content
-            else 2
-            if len(cells) == width
-            else count // 2 + 1
-        )
-        return _numbers(cells) >= min(many, count)
+        if header in content:
+            return bool(_numbers(cells)) or len(cells) != len(names)
+        return _numbers(cells) >= min(2 if len(cells) == width else count // 2 + 1, count)
 
     start = next(i for i, cells in rows.items() if is_data(cells))
-    names = [] if header is None else _names(head[header], separator)
     if header is None or (header not in content and _describes(names, columns, order)):
         index = {c.name: order.index(c.name) for c in columns if c.name in order[:width]}
         if not index or any(c.required and c.name not in index for c in columns):

@@ -75,10 +75,11 @@ def _fits_column(hdu: Any, index: int, column: Column, table: Table) -> Any:
     values, declared = hdu.data.field(index), hdu.columns[index]
     if values.ndim != 1:
         raise InputError(f"column {declared.name!r} has several values in a row", table.path)
+    factor = unit_factor(declared.unit or "", column, Place(table.path))
     if column.kind == "text" or values.dtype.kind in "SU":
-        return parse_cells([str(value).strip() for value in values], column, table.error)
+        return parse_cells([str(value).strip() for value in values], column, factor, table)
     numbers = np.array(values, dtype=float)
     if values.dtype.kind in "iu" and declared.null is not None:
         numbers[values == declared.null] = np.nan
-    numbers *= unit_factor(declared.unit or "", column, Place(table.path))
+    numbers *= factor
     return numbers

@@ -8,6 +8,7 @@ from os import PathLike
 from textwrap import fill
 from typing import TYPE_CHECKING
 
+from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.model import ClusterModel, Population
 from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.cluster.validation import validate
@@ -45,12 +46,12 @@ def check(model: "ClusterModel | ShearModel | str | PathLike[str]") -> str:
 def describe(model: ClusterModel) -> Iterator[str]:
     members = sum(len(population.galaxies) for population in model.populations)
     images = sum(len(family.images) for family in model.families)
-    ra, dec = model.reference
+    free, (ra, dec) = len(Layout(model).names), model.reference
     yield f"Cluster at RA {ra:.6f}, Dec {dec:.6f} and z = {model.z_main:g}"
     yield (
         f"{_count(len(model.halos) + members, 'potential')} ({_count(len(model.halos), 'halo')}, "
         f"{_count(members, 'member')}), {_count(images, 'image')}, "
-        f"{_count(free_parameters(model), 'free parameter')}."
+        f"{_count(free, 'free parameter')}."
     )
     planes = sorted({part.z for part in model.halos + model.populations})
     if len(planes) > 1:
@@ -74,17 +75,7 @@ def describe(model: ClusterModel) -> Iterator[str]:
     if model.notes:
         yield "\nNotes"
         yield from map(_wrapped, model.notes)
-    yield f"\nCost\n{_wrapped(_cost(model))}"
-
-
-def free_parameters(model: ClusterModel) -> int:
-    values = [*vars(model.cosmology).values(), model.extra_error, *(f.z for f in model.families)]
-    count = sum(isinstance(value, Prior) for value in values)
-    count += sum(len(_free(part.parameters)) for part in model.halos + model.populations)
-    for population in model.populations:
-        scatters = population.parameters.get("scatter", 0) != 0
-        count += sum(bool(g.kinematics or (g.free and scatters)) for g in population.galaxies)
-    return count
+    yield f"\nCost\n{_wrapped(_cost(model, free))}"
 
 
 def gradient_seconds(model: ClusterModel) -> float:
@@ -98,10 +89,10 @@ def gradient_seconds(model: ClusterModel) -> float:
     return SECONDS_PER_GRADIENT + images * sum(SECONDS_PER_PAIR[shape] for shape in shapes)
 
 
-def _cost(model: ClusterModel) -> str:
+def _cost(model: ClusterModel, free: int) -> str:
     if not (model.families or model.critical_points):
         return "There are no images to fit. `hpc-lens evaluate --images FILE` scores some."
-    if not free_parameters(model):
+    if not free:
         return "Nothing is free, so there is nothing to sample. `hpc-lens evaluate` scores it."
     seconds = gradient_seconds(model)
     low, high = (_duration(seconds * count * SAMPLES) for count in GRADIENTS_PER_SAMPLE)
