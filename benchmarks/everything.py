@@ -8,7 +8,6 @@ Python's start-up. Functions run in a fork of a process that has imported and co
 
 import argparse
 import secrets
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from astropy.io import fits
 from astropy.table import Table
-from measure import in_child, show
+from measure import in_child, of_command, show
 
 import hpc_lens as hl
 from hpc_lens.cli import COMMANDS
@@ -120,18 +119,15 @@ NEED_NO_RUN = {
 }  # fmt: skip
 
 
-def command(line: str) -> None:
-    done = subprocess.run([sys.executable, "-m", "hpc_lens", *line.split()], capture_output=True)
-    if done.returncode not in (0, 75):
-        sys.exit(done.stderr.decode()[-500:])
-
-
 def steps(commands: dict[str, str], functions: dict[str, Call], size: Size, seed: int) -> dict:
-    """By label: the word that selects a step, and the call that takes it."""
-    return {
-        f"hpc-lens {key}": (key.split()[0], partial(command, line.format(size=size, seed=seed)))
-        for key, line in commands.items()
-    } | {f"hpc_lens.{key}()": (key, call) for key, call in functions.items()}
+    """By label: the word that selects a step, and the call that measures it."""
+    found = {}
+    for key, line in commands.items():
+        words = sys.executable, "-m", "hpc_lens", *line.format(size=size, seed=seed).split()
+        found[f"hpc-lens {key}"] = key.split()[0], partial(of_command, *words)
+    return found | {
+        f"hpc_lens.{key}()": (key, partial(in_child, f)) for key, f in functions.items()
+    }
 
 
 def time_size(name: str, only: set[str], seed: int) -> None:
@@ -153,7 +149,7 @@ def time_size(name: str, only: set[str], seed: int) -> None:
         calls |= steps(SHEAR_COMMANDS, SHEAR_FUNCTIONS, size, seed)
     for label, (_, call) in calls.items():
         try:
-            show(label, in_child(call), TARGETS.get(label.removeprefix("hpc-lens "), ""))
+            show(label, call(), TARGETS.get(label.removeprefix("hpc-lens "), ""))
         except RuntimeError:
             show(label, "FAILED")
 

@@ -65,7 +65,7 @@ def bayes_map(rows: int, size: int) -> tuple[float, np.ndarray]:
         return cost.cpu, fits.getdata(folder / "tmp/mu0.fits", memmap=False)
 
 
-def against_lenstool(size: int = 200, rows: int = 6) -> None:
+def against_lenstool(size: int, rows: int) -> None:
     models = published(100)
     grid = regular_grid(models.model, size=size)
     with tempfile.TemporaryDirectory() as folder:
@@ -88,7 +88,8 @@ def main() -> None:
     objects = Targets([str(n) for n in range(100)], x, y / 2, rng.uniform(1, 8, 100))
     lens_maps(published(1), grid=regular_grid(models.model, size=100), workers=1)  # compiles
     if shutil.which("bayesMap"):
-        against_lenstool()
+        against_lenstool(200, rows=6)
+        against_lenstool(500, rows=1)
     grid = regular_grid(models.model, size=1000)
     with tempfile.TemporaryDirectory() as folder:
         cost = in_child(lambda: write_maps(models, folder, grid=grid, workers=2))

@@ -171,7 +171,7 @@ def main() -> None:
     if asked.only != "calibration":
         show_paper(gather([f"paper:{name}" for name in PAPER], asked.workers, asked.keep))
     if asked.only != "paper":
-        keys = [f"{mode}:{seed}" for seed in range(asked.mocks) for mode in MODES]
+        keys = [f"{mode}:{seed}" for mode in MODES for seed in range(asked.mocks)]
         show_calibration(gather(keys, asked.workers, asked.keep), asked.mocks)
 
 

@@ -76,18 +76,18 @@ def _apparent_centres(optics: Optics, planes: int) -> Floats:
     return np.hstack([[x[near], y[near]], [seen.x, seen.y]])
 
 
-def field_radius(pencil: Pencil, points: Floats) -> float:
-    """The radius about the origin beyond which nothing is critical and no point has an image."""
-    farthest = np.hypot(*points).max(initial=0.0)
+def field_radius(pencil: Pencil, centres: Floats, farthest: float = 0.0) -> float:
+    """A radius about the origin that holds the centres, the critical curves, and every image of a
+    source within `farthest` arcsec."""
     turn = np.linspace(0, 2 * np.pi, 128, endpoint=False)
     outward = np.array([np.cos(turn), np.sin(turn)])
-    radius = 1.1 * farthest + 1
+    radius = 1.1 * np.hypot(*centres).max(initial=farthest) + 3
     while radius < LARGEST_FIELD:
         x, y, xx, xy, yx, yy = pencil(radius * outward).swapaxes(0, 1)
         clear = x * outward[0] + y * outward[1] > 1.02 * farthest
         if np.all(clear & (xx * yy > xy * yx) & (xx + yy > 0)):
             break
-        radius *= 1.5
+        radius *= 1.25
     return radius
 
 
@@ -115,7 +115,7 @@ def _split(cell: Ints, other: Ints) -> tuple[Ints, Ints]:
 def _solve(pencil: Pencil, blend: Floats, sources: Floats, centres: Floats) -> tuple[Ints, Floats]:
     """The source and position of each image. A source's rays lie `blend` of the way between the
     pencil's ends."""
-    half = field_radius(pencil, np.hstack([sources, centres]))
+    half = field_radius(pencil, centres, np.hypot(*sources).max())
     ladder, reach, central = _probe(pencil, centres, half)
     # Off centre, so that no image of a symmetric lens falls on a cell's edge.
     middle = half * np.array([[np.pi], [np.e]]) / 100

@@ -60,8 +60,7 @@ def random_sources(
     favoured, as they are in a flux-limited survey.
     """
     far = np.array([redshifts[1]])
-    radius = field_radius(optics.pencil(far)[0], np.zeros((2, 1)))
-    radius = max(radius, np.hypot(*optics.centres[:2]).max(initial=0.0) + 30)
+    radius = field_radius(optics.pencil(far)[0], optics.centres[:2])
     barren = 0
     while barren < MOST_BARREN:
         x, y = rng.uniform(-radius, radius, (2, 100 * BATCH))

@@ -31,7 +31,7 @@ def test_observed_images_are_the_likelihoods_and_the_rest_are_listed_too(jittere
         assert source["type"][0] == "minimum"
     for row in seen.values():
         assert row["magnification_p16"] < row["magnification_p84"] < 1.1 * row["magnification"]
-    assert np.all(table == predict_images(models, workers=1))
+    np.testing.assert_equal(dict(table.columns), dict(predict_images(models, workers=1).columns))
 
 
 def test_delays_and_intervals_of_an_isothermal_sphere(lens_of):
