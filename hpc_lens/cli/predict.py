@@ -83,16 +83,20 @@ def predict(
 
 def as_text(table: "Table") -> str:
     """The main columns, with each 68% interval beside its best fit."""
+    import numpy as np
+    from astropy.table import Table
+
     hidden = {"source_x", "source_y"} | (
         {"observed", "parity"} if "type" in table.colnames else set()
     )
-    brief = table[[n for n in table.colnames if n not in hidden and n[-4:-2] != "_p"]]
+    shown = [name for name in table.colnames if name not in hidden and name[-4:-2] != "_p"]
+    brief = Table(table[shown], masked=True)
     for name in brief.colnames:
         if brief[name].dtype.kind == "f":
             style = (
                 ".6f" if brief[name].unit == "deg" else ".3g" if name == "magnification" else ".2f"
             )
-            brief[name].format = style
+            brief[name].format, brief[name].mask = style, np.isnan(table[name])
             if name in ("z", "magnification", "delay") and f"{name}_p16" in table.colnames:
                 ends = zip(table[f"{name}_p16"], table[f"{name}_p84"], strict=True)
                 column = [f"{low:{style}} to {high:{style}}" for low, high in ends]
