@@ -10,7 +10,7 @@ from hpc_lens.cluster.model import ClusterModel
 from hpc_lens.engines.lenstool.par import unscored
 from hpc_lens.errors import InputError
 from hpc_lens.formats import load_model
-from hpc_lens.products.kinds import Settings
+from hpc_lens.products.kinds import Settings, make_sampler
 from hpc_lens.runtime import slurm
 from hpc_lens.runtime.output import check_free
 from hpc_lens.runtime.store import has_content
@@ -40,7 +40,7 @@ def plan_run(
     if not (resumed or asked.walkers) and (ranks or nodes):
         ranks = ranks or cores * (nodes or 1)
         walkers = slurm.fit_walkers(walkers, at_once, ranks)
-        api.checked_settings(None, None, walkers, None)
+        make_sampler(model, api.checked_settings(settings.engine, settings.moves, walkers, None))
     ranks = ranks or slurm.fit_ranks(walkers, at_once, cores * (nodes or walkers))
     useful = -(-walkers // at_once) + 1
     if ranks > useful or ranks < (nodes or 1):

@@ -41,8 +41,10 @@ trap 'touch -- "$HPC_LENS_STOP_FILE"' USR1 TERM
 
 if [[ $(type -t load_modules) ]]; then load_modules || exit 1; fi
 if [[ $IMAGE ]]; then
-    PROGRAM=("${APPTAINER:-apptainer}" run "${APPTAINER_OPTIONS[@]}")
-    for folder in "${MODEL%/*}/" "${OUTPUT%/*}/" ${HPC_LENS_SCRATCH:+"$HPC_LENS_SCRATCH"}; do
+    PROGRAM=("${APPTAINER:-apptainer}" --quiet run "${APPTAINER_OPTIONS[@]}")
+    folders=("${MODEL%/*}/")
+    [[ ${OUTPUT%/*} == "${MODEL%/*}" ]] || folders+=("${OUTPUT%/*}/")
+    for folder in "${folders[@]}" ${HPC_LENS_SCRATCH:+"$HPC_LENS_SCRATCH"}; do
         folder=${folder//\"/\"\"}  # --mount is a line of CSV
         PROGRAM+=(--mount "type=bind,\"source=$folder\",\"destination=$folder\"")
     done

@@ -6,7 +6,6 @@ The module `hpc_lens.cli.NAME` holds the function `NAME`, and imports heavy libr
 import os
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -51,8 +50,7 @@ def build_app(first_argument: str = "") -> typer.Typer:
     )
     app.callback()(overview)
     for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
-        if find_spec(f"{__name__}.{name}"):
-            app.command(name)(getattr(import_module(f"{__name__}.{name}"), name))
+        app.command(name)(getattr(import_module(f"{__name__}.{name}"), name))
     return app
 
 

@@ -75,7 +75,7 @@ def submit(
     asked = api.checked_settings(engine, moves, walkers, seed)
     plan = plan_run(model, output, asked, nodes, ranks, slurm.cores_per_node(partition))
 
-    chosen = vars(plan.settings) | {"engine": None, "ess": f"{ess:g}", "steps": steps}
+    chosen = vars(plan.settings) | {"engine": None, "ess": f"{ess:.15g}", "steps": steps}
     name = re.sub(r"[^\w.-]", "_", output.stem, flags=re.ASCII)[:60]
     script = slurm.job_script(
         {

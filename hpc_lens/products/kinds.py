@@ -33,12 +33,12 @@ def make_sampler(model: Model, settings: Settings) -> tuple[Sampler, Settings]:
     engine, walkers, seed = settings.engine or "native", settings.walkers, settings.seed or 0
     sampler: Sampler
     if isinstance(model, ShearModel):
-        from hpc_lens.shear.sampler import ShearSampler
+        from hpc_lens.shear.sampler import shear_sampler
 
         if engine != "native":
             raise InputError(f"a shear model runs on the native engine only, not on {engine!r}")
         moves = settings.moves or "collapsed"
-        sampler = ShearSampler(model, moves=moves, walkers=walkers, seed=seed)
+        sampler = shear_sampler(model, moves, walkers, seed)
     else:
         from hpc_lens.cluster.sampler import ClusterSampler
 

@@ -43,7 +43,9 @@ def edge_warnings(
 ) -> Iterator[str]:
     central = (found["p84"] - found["p16"]) / 0.68
     for side, edges, nearest in (("lower", bounds[:, 0], "p16"), ("upper", bounds[:, 1], "p84")):
-        for index in np.flatnonzero(central > PILE * np.abs(found[nearest] - edges) / 0.16):
+        for index in np.flatnonzero(
+            central > PILE * np.abs(found[nearest] - edges) / 0.16
+        ).tolist():
             yield (
                 f"{names[index]} piles against the {side} edge of its prior, {edges[index]:g}; "
                 "widen the prior unless that edge is physical"

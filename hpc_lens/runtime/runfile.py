@@ -121,7 +121,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     raise InputError("this run is damaged: neither of its checkpoints is whole", path)
 
 
-@dataclass(frozen=True)
+@dataclass
 class StoredSteps:
     """A `sampling.protocol.History`: the first `steps` steps of a run, which never change."""
 

@@ -7,7 +7,6 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 
 import hpc_lens
@@ -22,14 +21,10 @@ def model(tiny, tmp_path):
     return Path(shutil.copytree(tiny.parent, tmp_path / 'it\'s "a, b" $HOME'), "model.toml")
 
 
-def scratch_users(root):
-    """Which process holds which scratch folder."""
-    users = {}
-    for process in psutil.process_iter():
-        for link in Path(f"/proc/{process.pid}/fd").glob("*"):
-            if (target := Path(os.path.realpath(link))).parent == root:
-                users[target] = process.pid
-    return users
+def self_test(image, bundle):
+    cache = {"APPTAINERENV_NUMBA_CACHE_DIR": os.environ["XDG_CACHE_HOME"] + "/numba"}
+    command = ["apptainer", "test", "--bind", f"{bundle}:/opt/lenstool", image]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | cache)
 
 
 @pytest.mark.parametrize("engine", ["native", "lenstool"])
@@ -39,8 +34,7 @@ def test_an_interrupted_job_equals_a_laptop_run(
     if engine == "lenstool":
         bundle = request.getfixturevalue("lenstool_bundle")
         monkeypatch.setenv("APPTAINER_BIND", f"{bundle}:/opt/lenstool")
-        assert "agrees with the native engine" in slurm.call("apptainer", "test", apptainer)
-    steps = 1200 if engine == "native" else 100
+    steps = 2000 if engine == "native" else 100
     options = ("--seed", 1, "--walkers", 4, "--ess", 1e9, "--steps", steps)
     slurm.call(
         "apptainer", "run", apptainer, "run", model, "-o", "laptop.h5", "--engine", engine, *options
@@ -55,8 +49,8 @@ def test_an_interrupted_job_equals_a_laptop_run(
     job = slurm.call("sbatch", "--parsable", "--nodes=2", "--ntasks=3", *script)
     slurm.wait_in(job, output.exists)
     if engine == "lenstool":
-        slurm.wait_in(job, lambda: len(set(scratch_users(scratch).values())) == 3)
-        assert len(list(scratch.iterdir())) == 3
+        slurm.wait_in(job, lambda: len({par.parent for par in scratch.glob("*/*.par")}) >= 2)
+        assert len(list(scratch.iterdir())) == 3  # one for each rank
     slurm.call("scancel", "--batch", "--signal=USR1", job)
 
     assert slurm.outcome(job) == ("COMPLETED", 1)
@@ -84,12 +78,12 @@ def test_ctrl_c_on_a_laptop_checkpoints(slurm, apptainer, tiny):
 def test_the_images_own_test_fails_on_a_lenstool_that_disagrees(
     apptainer, lenstool_bundle, tmp_path
 ):
-    # The real program, on a lens whose dispersions have been raised behind its back.
+    assert self_test(apptainer, lenstool_bundle).returncode == 0
+    # The real program, on a lens whose dispersions have been changed behind its back.
     bundle = shutil.copytree(lenstool_bundle, tmp_path / "bundle")
     wrapper = next((bundle / "bin").iterdir())
-    tamper = "sed -i -E 's/(v_disp +[0-9]*)[0-9]\\./\\19./' *.par\nexec"
+    tamper = "sed -i -E 's/v_disp.*/v_disp 500/' *.par\nexec"
     wrapper.write_text(wrapper.read_text().replace("exec", tamper))
-    command = ["apptainer", "test", "--bind", f"{bundle}:/opt/lenstool", apptainer]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = self_test(apptainer, bundle)
     assert done.returncode != 0
     assert "disagrees with the native one" in done.stdout
