@@ -113,7 +113,7 @@ def test_runs_are_compared_over_a_picture(short_run, picture, command, tmp_path,
 
 
 def test_a_picture_is_placed_by_its_wcs(short_run, picture):
-    fit = Fitted("", "black", short_run, 2, alone=True)
+    fit = Fitted("", "black", short_run, 2, 2.0, alone=True)
     values = np.nan_to_num(sky.read_picture(fit, picture))
     at = sky.region(fit, sky.PICTURE_PIXELS).positions()
     np.testing.assert_allclose((at * values).sum(axis=(1, 2)) / values.sum(), (20, -10), atol=0.03)

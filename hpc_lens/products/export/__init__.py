@@ -30,7 +30,7 @@ def export(
     run = run if isinstance(run, Run) else Run(run)
     output = Path(output)
     implied = SUFFIXES.get("" if output.is_dir() else output.suffix.lower())
-    format = format.lower() if format else implied
+    format = (format or implied or "").lower()
     if format not in SUFFIXES.values():
         raise InputError(
             f"give --format as one of {', '.join(SUFFIXES.values())}; "

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpc_lens.errors import InputError
+from hpc_lens.products.ensemble import ensemble
 from hpc_lens.products.report import images, mass, members, sampling, sky
 from hpc_lens.products.report.blocks import COLOURS, Section
 from hpc_lens.products.report.corners import corner_plots
@@ -19,14 +20,13 @@ def sections(
 ) -> Iterator[Section]:
     if draws < 2:
         raise InputError(f"a report needs at least 2 draws for its uncertainties, not {draws}")
+    if z is None:
+        farthest = max(ensemble(run, draws=0).model.z_main for run in runs.values())
+        z = max(USUAL_REDSHIFT, float(np.ceil(2 * farthest)))
     fits = [
-        Fitted(label, colour, run, draws, alone=len(runs) == 1)
+        Fitted(label, colour, run, draws, z, alone=len(runs) == 1)
         for (label, run), colour in zip(runs.items(), COLOURS, strict=False)
     ]
-    if z is None:
-        z = max(USUAL_REDSHIFT, float(np.ceil(2 * max(fit.model.z_main for fit in fits))))
-    for fit in fits:
-        fit.models.check_redshift(z)
     pictures = [sky.read_picture(fit, image) if image else None for fit in fits]
 
     overview = sampling.overview(runs)
@@ -34,9 +34,9 @@ def sections(
     yield Section("Parameters", [*sampling.parameter_tables(runs), *corner_plots(runs)])
     if with_images := [fit for fit in fits if fit.setup.images]:
         yield Section("Images", images.residuals(with_images))
-    maps = (sky.maps(fit, z, picture, workers) for fit, picture in zip(fits, pictures, strict=True))
+    maps = (sky.maps(fit, picture, workers) for fit, picture in zip(fits, pictures, strict=True))
     yield Section("Lens", [plot for plots in maps for plot in plots])
-    yield Section("Mass", [mass.totals(fits, z, workers), mass.profiles(fits)])
+    yield Section("Mass", [mass.totals(fits, workers), mass.profiles(fits)])
     if with_members := [fit for fit in fits if any(p.galaxies for p in fit.model.populations)]:
         relations = [block for fit in with_members for block in members.relations(fit)]
         yield Section("Members", [*relations, mass.mass_function(with_members)])

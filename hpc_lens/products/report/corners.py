@@ -85,7 +85,9 @@ def corner_plots(runs: Runs) -> list[Plot]:
 def _samples(run: Run, wanted: set[str]) -> dict[str, Floats]:
     columns = [index for index, name in enumerate(run.names) if name in wanted]
     steps = slice(None, None, max(1, run.steps * run.walkers // SAMPLES))
-    values = unwrapped(run, steps, columns).T if columns else []
+    if not columns:
+        return {}
+    values = unwrapped(run, steps, columns).T
     return {run.names[i]: column.ravel() for i, column in zip(columns, values, strict=True)}
 
 
@@ -159,7 +161,7 @@ def _histogram(
     if titled:
         axes.axvspan(*np.percentile(values, [16, 84]), color=colour, alpha=0.15, lw=0)
         title = re.sub(r"(\S+) (\+\S+) −(\S+)", r"$\\mathdefault{\1^{\2}_{-\3}}$", quote(values))
-        axes.set_title(title, size=7.5, y=1, pad=4)
+        axes.set_title(title if "$" in title else title.replace("-", "−", 1), size=7.5, y=1, pad=4)
 
 
 def _contours(axes: Axes, x: Floats, y: Floats, spans: list, colour: str) -> None:

@@ -7,14 +7,18 @@ import numpy as np
 from hpc_lens.arrays import Floats
 from hpc_lens.engines.native import NativeEngine
 from hpc_lens.engines.protocol import Fit
+from hpc_lens.products.critical import Curve, critical_curves
 from hpc_lens.products.ensemble import Ensemble, ensemble
 from hpc_lens.products.run import Run
 
 
 class Fitted:
-    def __init__(self, label: str, colour: str, run: Run, draws: int, alone: bool) -> None:
-        self.label, self.colour, self.run = label, colour, run
+    def __init__(
+        self, label: str, colour: str, run: Run, draws: int, z: float, alone: bool
+    ) -> None:
+        self.label, self.colour, self.run, self.z = label, colour, run, z
         self.models = ensemble(run, draws)
+        self.models.check_redshift(z)
         self.model, self.setup = self.models.model, self.models.layout.setup
         self.prefix = "" if alone else f"{label}. "
         """What the caption of a figure about this run alone starts with."""
@@ -30,6 +34,12 @@ class Fitted:
     @cached_property
     def observed(self) -> Floats:
         return np.array([(image.x, image.y) for image in self.setup.images]).reshape(-1, 2)
+
+    @cached_property
+    def curves(self) -> list[Curve]:
+        """The best fit's critical curves for a source at `z`, largest first."""
+        span = np.ptp(self.observed, axis=0).max() if len(self.observed) > 1 else 100.0
+        return critical_curves(self.best, self.z, pixel=max(span, 1.0) / 700)
 
     @cached_property
     def truth(self) -> Ensemble | None:

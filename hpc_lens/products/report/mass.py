@@ -1,6 +1,7 @@
 """Einstein radii, cumulative mass profiles and the members' mass function."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
@@ -20,7 +21,7 @@ from hpc_lens.products.report.blocks import (
 from hpc_lens.products.report.fitted import Fitted, band
 from hpc_lens.products.report.sampling import quote, side_by_side
 
-RADII = 36
+RADII = 24
 APERTURES = (100, 200)  # kpc
 MOST_COMPONENTS = 6
 
@@ -40,10 +41,12 @@ def _centre(fit: Fitted) -> tuple[tuple[float, float], str]:
     return (middle[0], middle[1]), f"the middle of the images, at ({middle[0]:g}″, {middle[1]:g}″)"
 
 
-def totals(fits: Sequence[Fitted], z: float, workers: int | None) -> Table:
-    columns, (centre, place) = {}, _centre(fits[0])
+def totals(fits: Sequence[Fitted], workers: int | None) -> Table:
+    columns, z, (centre, place) = {}, fits[0].z, _centre(fits[0])
     for fit in fits:
-        radius, kpc = einstein_radius(fit.models, z, workers), _kpc(fit)
+        # Every other draw: tracing their critical curves is the slowest part of a report.
+        fewer = replace(fit.models, draws=fit.models.draws[::2])
+        radius, kpc = einstein_radius(fewer, fit.z, workers), _kpc(fit)
         columns[fit.label] = {
             "Einstein radius (arcsec)": quote(radius[1:]),
             "Einstein radius (kpc)": quote(radius[1:] * kpc),
@@ -76,6 +79,8 @@ def profiles(fits: Sequence[Fitted]) -> Plot:
         reference = np.sum(list(mass_profiles(first.truth, radii, centre).values()), axis=0)[0]
         name = "the true parameters"
         top.plot(radii, reference, ls=":", zorder=5, label="True parameters", **TRUTH)
+    styles: dict[str, tuple] = {}
+    unused = zip(cycle(COLOURS[1:]), cycle(["--", "-.", (0, (1, 1)), (0, (6, 1))]))
     for fit, masses, total in zip(fits, parts, whole, strict=True):
         low, median, high = band(total)
         top.plot(radii, median, color=fit.colour, label=fit.label if len(fits) > 1 else "Total")
@@ -83,13 +88,12 @@ def profiles(fits: Sequence[Fitted]) -> Plot:
         low, median, high = 100 * (band(total) / reference - 1)
         bottom.plot(radii, median, color=fit.colour)
         bottom.fill_between(radii, low, high, color=fit.colour, alpha=0.3, lw=0)
-        styles = zip(cycle(COLOURS[1:]), cycle(["--", "-.", (0, (1, 1)), (0, (6, 1))]))
-        for (group, values), (colour, dashes) in zip(
-            _components(fit, masses).items(), styles, strict=False
-        ):
+        for group, values in _components(fit, masses).items():
+            new = group not in styles
+            colour, dashes = styles[group] = styles.get(group) or next(unused)
             low, median, high = band(values)
             colour = colour if len(fits) == 1 else fit.colour
-            label = " " + literal(group) if fit is first else None  # "_" would hide it
+            label = literal(group).lstrip("_") if new else None  # "_" would hide it
             top.plot(radii, median, ls=dashes, lw=1, color=colour, label=label)
             top.fill_between(radii, low, high, color=colour, alpha=0.2, lw=0)
 

@@ -100,6 +100,8 @@ def write(path: Path, title: str, verdicts: Sequence[Verdict], sections: Sequenc
                 linespacing=1.4,
                 parse_math=False,
             )
+            for legend in figure.legends:  # or it would follow the page's edge
+                legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
             pages.savefig(figure, dpi=DPI, bbox_inches=_page(figure, LINE * len(lines)))
             caption.remove()
 

@@ -1,6 +1,6 @@
 """What a report says of any run: its verdict, its parameters, and its chain."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,11 +36,11 @@ def verdicts(runs: Runs) -> list[Verdict]:
     return found
 
 
-def side_by_side(caption: str, columns: Mapping[str, Mapping[str, str]], **options: bool) -> Table:
+def side_by_side(caption: str, columns: Mapping[str, Mapping[str, str]]) -> Table:
     """A column for each run, and a row for whatever any of them has."""
     names = dict.fromkeys(name for column in columns.values() for name in column)
     rows = [[name, *(column.get(name, "") for column in columns.values())] for name in names]
-    return Table(caption, ["", *columns], [row for row in rows if any(row[1:])], **options)
+    return Table(caption, ["", *columns], [row for row in rows if any(row[1:])])
 
 
 def overview(runs: Runs) -> Section:
@@ -85,7 +85,7 @@ def parameter_tables(runs: Runs) -> list[Block]:
     names = list(dict.fromkeys(name for table in rows.values() for name in table))
     galaxies = [name for name in names if name.startswith("galaxy.")]
     others = [name for name in names if not name.startswith("galaxy.")]
-    build: Callable = _one_run if len(runs) == 1 else _several_runs
+    build = _one_run if len(runs) == 1 else _several_runs
     return [
         Table(
             f"{what}: medians, with the 16th and 84th percentiles.",

@@ -15,8 +15,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.formats.sky import to_sky
-from hpc_lens.products.critical import critical_curves
-from hpc_lens.products.grid import Grid, default_extent, image_grid, regular_grid
+from hpc_lens.products.grid import Grid, image_grid, regular_grid
 from hpc_lens.products.maps import lens_maps
 from hpc_lens.products.report.blocks import Plot, literal, new_figure
 from hpc_lens.products.report.fitted import Fitted
@@ -24,14 +23,19 @@ from hpc_lens.runtime.output import AnyPath
 
 PICTURE_PIXELS, MASS_PIXELS, MAGNIFICATION_PIXELS = 1200, 700, 350
 DEFLECTIONS = 1e9  # in the magnification maps of all draws, which take a few seconds
-MOST_LABELS = 160
+MOST_LABELS = 300
+LABEL_SIZE = 6  # points
+MAP_WIDTH = 5.9  # inches
 
 
 def region(fit: Fitted, size: int) -> Grid:
-    """The model's region, widened to hold every image."""
-    x_min, x_max, y_min, y_max = default_extent(fit.model)
-    points = np.vstack([fit.observed - 3, fit.observed + 3, (x_min, y_min), (x_max, y_max)])
-    (x_min, y_min), (x_max, y_max) = points.min(axis=0), points.max(axis=0)
+    """The images and the main critical curve with some room, in a box that is not too narrow."""
+    points = np.vstack([fit.observed, *(curve.critical.T for curve in fit.curves[:1])])
+    if not len(points):
+        return regular_grid(fit.model, size=size)
+    low, high = points.min(axis=0), points.max(axis=0)
+    half = np.maximum((high - low) / 2, 0.35 * (high - low).max()) + 0.1 * (high - low).max() + 1
+    (x_min, y_min), (x_max, y_max) = (low + high) / 2 - half, (low + high) / 2 + half
     return regular_grid(fit.model, (x_min, x_max, y_min, y_max), size)
 
 
@@ -58,8 +62,8 @@ def read_picture(fit: Fitted, path: AnyPath) -> Floats:
     return picture
 
 
-def maps(fit: Fitted, z: float, picture: Floats | None, workers: int | None) -> list[Plot]:
-    return [_overview(fit, z, picture), _magnification(fit, z, workers)]
+def maps(fit: Fitted, picture: Floats | None, workers: int | None) -> list[Plot]:
+    return [_overview(fit, picture), _magnification(fit, workers)]
 
 
 def _show(axes: Axes, values: Floats, grid: Grid, colours: str, norm: Normalize) -> AxesImage:
@@ -70,14 +74,14 @@ def _show(axes: Axes, values: Floats, grid: Grid, colours: str, norm: Normalize)
     return axes.imshow(values, colours, norm, origin="lower", extent=edges, interpolation="none")
 
 
-def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
+def _overview(fit: Fitted, picture: Floats | None) -> Plot:
     grid = region(fit, MASS_PIXELS if picture is None else PICTURE_PIXELS)
-    figure = new_figure(np.clip(5.9 * grid.shape[0] / grid.shape[1] + 0.4, 3, 8))
+    figure = new_figure(np.clip(MAP_WIDTH * grid.shape[0] / grid.shape[1] + 0.4, 3, 8))
     axes = figure.subplots()
     if picture is None:
-        density = lens_maps(fit.best, ["density"], z, grid=grid, workers=1)["density"].best
-        low, high = np.percentile(density, [1, 99.95])
-        high = max(high, 1.0)
+        density = lens_maps(fit.best, ["density"], fit.z, grid=grid, workers=1)["density"].best
+        low, high = np.percentile(density, [0.1, 99.99])
+        high = max(1.5 * high, 1.0)
         low = np.clip(low, high / 1e3, high / 2)
         shown = _show(axes, np.maximum(density, low), grid, "magma", LogNorm(low, high))
         bar = axes.inset_axes((1.02, 0, 0.03, 1))
@@ -95,15 +99,14 @@ def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
         _show(axes, picture - sky, grid, "gray", norm)
         axes.set_facecolor("black")
 
-    pixel = (grid.extent[1] - grid.extent[0]) / 1000
-    curves = critical_curves(fit.best, z, pixel)
+    curves = fit.curves
     main = [curve for curve in curves if curve.area > 0.02 * curves[0].area]
     axes.add_collection(
         LineCollection(
             [c.critical.T for c in curves],
             colors="white",
             linewidths=0.7,
-            label=f"Critical curves, z = {z:g}",
+            label=f"Critical curves, z = {fit.z:g}",
         )
     )
     axes.add_collection(
@@ -119,12 +122,7 @@ def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
     ):
         if len(points):
             axes.plot(*points.T, marker, ms=size, mew=0.6, mfc="none", color=colour, label=label)
-    outline = [withStroke(linewidth=1.0, foreground="black", alpha=0.6)]
-    for image in fit.setup.images if len(fit.observed) <= MOST_LABELS else ():
-        axes.annotate(
-            literal(image.id), (image.x, image.y), (3, 3), textcoords="offset points",
-            color="cyan", size=5.5, path_effects=outline, in_layout=False,
-        )  # fmt: skip
+    _label_images(axes, fit, points_per_arcsec=72 * MAP_WIDTH / (grid.extent[1] - grid.extent[0]))
     axes.legend(loc="upper left", frameon=True, facecolor="black", labelcolor="white", fontsize=7)
     axes.tick_params(color="white")
     ra, dec = fit.model.reference
@@ -136,10 +134,32 @@ def _overview(fit: Fitted, z: float, picture: Floats | None) -> Plot:
     )
 
 
-def _magnification(fit: Fitted, z: float, workers: int | None) -> Plot:
+def _label_images(axes: Axes, fit: Fitted, points_per_arcsec: float) -> None:
+    """Each id beside its image, wherever it covers no image or other id. Else it is left out."""
+    places = fit.observed * points_per_arcsec
+    taken = np.hstack([places, np.full(places.shape, 2.5)])  # boxes: centres and half sides
+    outline = [withStroke(linewidth=1.2, foreground="black", alpha=0.7)]
+    for image, place in list(zip(fit.setup.images, places, strict=True))[:MOST_LABELS]:
+        name = literal(image.id)
+        half = np.array([0.3 * len(name), 0.45]) * LABEL_SIZE
+        for side in (1, 1), (-1, 1), (1, -1), (-1, -1), (1, 0), (-1, 0), (0, 1), (0, -1):
+            offset = (half + 3) * side
+            if (np.abs(place + offset - taken[:, :2]) >= half + taken[:, 2:]).any(axis=1).all():
+                taken = np.vstack([taken, [*place + offset, *half]])
+                axes.annotate(
+                    name, (image.x, image.y), tuple(offset), textcoords="offset points",
+                    ha="center", va="center", color="white", size=LABEL_SIZE,
+                    path_effects=outline, in_layout=False,
+                )  # fmt: skip
+                break
+
+
+def _magnification(fit: Fitted, workers: int | None) -> Plot:
     affordable = np.sqrt(DEFLECTIONS / len(fit.models) / len(fit.setup.components))
     grid = region(fit, int(np.clip(affordable, 60, MAGNIFICATION_PIXELS)))
-    found = lens_maps(fit.models, ["magnification"], z, grid=grid, workers=workers)["magnification"]
+    found = lens_maps(fit.models, ["magnification"], fit.z, grid=grid, workers=workers)[
+        "magnification"
+    ]
     low, median, high = found.percentiles.values()
     size, share = ("viridis", LogNorm(1, 100)), ("cividis", LogNorm(1e-3, 1))
     panels = [
@@ -147,11 +167,11 @@ def _magnification(fit: Fitted, z: float, workers: int | None) -> Plot:
         ("Uncertainty / |μ|", (high - low) / (2 * median), *share),
     ]
     caption = (
-        f"{fit.prefix}Absolute magnification of a source at z = {z:g}. The uncertainty is half the "
-        f"distance between the 16th and 84th percentiles of {len(fit.models.draws)} draws."
+        f"{fit.prefix}Absolute magnification of a source at z = {fit.z:g}. The uncertainty is "
+        f"half the distance from the 16th to the 84th percentile of {len(fit.models.draws)} draws."
     )
     if fit.truth:
-        true = lens_maps(fit.truth, ["magnification"], z, grid=grid, workers=1)[
+        true = lens_maps(fit.truth, ["magnification"], fit.z, grid=grid, workers=1)[
             "magnification"
         ].best
         panels += [
