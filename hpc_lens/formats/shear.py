@@ -60,8 +60,8 @@ def read_shear_model(path: str | PathLike[str]) -> ShearModel:
     with blaming(document.place("spectra", "edges" if edges else "bands")):
         grid, bands = lay_out(model)
     warnings = [*screening.noise_warnings(model), *screening.convention_warnings(model, grid)]
-    if source.catalogue and spectra.padding < 0.25:
-        warnings.append("with padding under 0.25, the field's edges turn E modes into B")
+    if source.catalogue and spectra.padding < Spectra.padding:
+        warnings.append("with so little padding, the field's edges can turn E modes into B")
     model = replace(model, warnings=tuple(warnings))
     return _with_theory(model, bands, document, spec.cosmology, theory) if theory else model
 

@@ -38,7 +38,8 @@ def _row_height(model: ShearModel, columns: int) -> float:
 
 def shear_maps(model: ShearModel, maps: Maps, shown: range) -> Figure:
     """gamma_1 of some bins: the data, the posterior's mean, one draw and the variance."""
-    figure = new_figure(len(shown) * _row_height(model, 4) + 0.95)
+    figure = new_figure(len(shown) * _row_height(model, 4) + 1.25)
+    figure.set_layout_engine("compressed")
     panels = figure.subplots(len(shown), 4, squeeze=False, sharex=True, sharey=True)
     ny, nx = np.array(model.noise.shape[1:]) * model.pixel / 120
     data = np.where(np.isfinite(model.noise), model.shear[:, 0], np.nan)[shown]
@@ -79,7 +80,8 @@ def mass_map(model: ShearModel, maps: Maps, number: int) -> Figure:
     """One bin's convergence on the sky, beside its B mode or else its uncertainty."""
     with warnings.catch_warnings(action="ignore"):
         wcs = WCS(fits.Header.fromstring(model.wcs)) if model.wcs else None
-    figure = new_figure(_row_height(model, 2) + 0.95)
+    figure = new_figure(_row_height(model, 2) + 1.15)
+    figure.set_layout_engine("compressed")
     panels = figure.subplots(1, 2, subplot_kw={"projection": wcs})
     kappa, spread = maps.mean[number, 2], np.sqrt(maps.variance[number, 2])
     style = {"cmap": "magma", "vmin": np.percentile(kappa, 0.1), "vmax": kappa.max()}
@@ -103,7 +105,7 @@ def _panels(count: int) -> tuple[Figure, list[Axes]]:
     across = min(count, 2 if count == 4 else PANEL_COLUMNS)
     down = -(-count // across)
     height = 3.1 if count == 1 else min(2.1 * down, 8.0)
-    figure = new_figure(height + 0.65, 4.8 if count == 1 else WIDTH)
+    figure = new_figure(height + 0.65, 5.4 if count == 1 else WIDTH)
     panels = figure.subplots(down, across, squeeze=False, sharey=True).ravel()
     for index, panel in enumerate(panels):
         panel.set_visible(index < count)
@@ -134,6 +136,12 @@ def _regions(panel: Axes, table: Columns, rows: np.ndarray, scale: Any, colour: 
     panel.set_xlim(x[0], x[-1])
 
 
+def _noise(panel: Axes, table: Columns, rows: np.ndarray) -> None:
+    x, level = _steps(table, rows, "noise")
+    ell = [x[0], *table["ell"][rows], x[-1]]
+    panel.plot(ell, [level[0], *level[::2], level[-1]], color=NOISE, lw=1, label="Shape noise")
+
+
 def rows_of(table: Columns, kind: str, pair: tuple[int, int]) -> np.ndarray:
     return (table["spectrum"] == kind) & (table["bin1"] == pair[0]) & (table["bin2"] == pair[1])
 
@@ -151,7 +159,12 @@ def _finish(figure: Figure, panels: list[Axes], runs: Mapping[str, Columns], lab
         for handle, name in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     figure.legend(
-        entries.values(), entries, loc="outside upper center", ncols=3 + 3 * (len(panels) > 1)
+        entries.values(),
+        entries,
+        loc="outside upper center",
+        ncols=6,
+        columnspacing=1.2,
+        handlelength=1.5,
     )
     legend_of_runs(figure, runs, loc="outside lower center", ncols=3)
     return figure
@@ -167,7 +180,7 @@ def e_spectra(runs: Mapping[str, Columns], pairs: list[tuple[int, int]]) -> Figu
         rows = rows_of(table, "EE", pair)
         ell = table["ell"][rows]
         if pair[0] == pair[1]:
-            panel.plot(ell, table["noise"][rows], color=NOISE, lw=1, label="Shape noise")
+            _noise(panel, table, rows)
         if "realised" in table:
             panel.plot(ell, table["realised"][rows], color=TRUTH, lw=0.8, label="Noiseless maps")
         if "truth" in table:
@@ -175,9 +188,7 @@ def e_spectra(runs: Mapping[str, Columns], pairs: list[tuple[int, int]]) -> Figu
         panel.set_yscale("log")
         _name(panel, "EE", pair)
     e = table["spectrum"] == "EE"
-    panels[0].set_ylim(
-        0.4 * table["p84"][e][table["p84"][e] > 0].min() / 3, 2 * table["p97.5"][e].max()
-    )
+    panels[0].set_ylim(table["p84"][e][table["p84"][e] > 0].min() / 8, 2 * table["p97.5"][e].max())
     return _finish(figure, panels, runs, r"$C_\ell$")
 
 
@@ -193,8 +204,8 @@ def b_limits(runs: Mapping[str, Columns], numbers: list[int]) -> Figure:
         table = next(iter(runs.values()))
         rows, e = (rows_of(table, kind, (number, number)) for kind in ("BB", "EE"))
         ell = table["ell"][rows]
-        panel.plot(ell, table["median"][e], color=INNER, label="E: median")
-        panel.plot(ell, table["noise"][rows], color=NOISE, lw=1, label="Shape noise")
+        panel.plot(ell, table["median"][e], "o", ms=2.5, color=INNER, label="E: median")
+        _noise(panel, table, rows)
         if table["leakage"].any():
             panel.plot(ell, table["leakage"][rows], color=TRUTH, lw=1, ls=":", label="Aliased E")
         panel.set(yscale="log", xlim=(x[0], x[-1]))

@@ -96,7 +96,7 @@ def build_emulator(
     values: list[Floats] = []
     for degree in range(3, 20):
         orders = _orders(axes.names, degree)
-        count = 2 * len(orders) + 8 if dimensions else 2
+        count = int(1.6 * len(orders)) + 8 if dimensions else 2
         if count > MAX_NODES:
             break
         points = [axes.from_unit(node) for node in nodes[len(values) : count]]

@@ -6,6 +6,7 @@ redshift bin is divided by its sqrt(tau).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -14,11 +15,14 @@ from hpc_lens.arrays import Bools, Floats
 from hpc_lens.shear import fields
 from hpc_lens.shear.bands import lay_out
 from hpc_lens.shear.grid import hartley
+from hpc_lens.shear.large_scales import LargeScales
 from hpc_lens.shear.model import ShearModel
 from hpc_lens.shear.powers import slice_powers, wishart_powers
 
 RELAXATION = 0.85
 """How far each Gaussian draw overshoots its mean. Anything from 0.7 to 0.95 does about as well."""
+REFRESH = 2
+"""Sweeps between direct draws of the widest modes."""
 MEAN_SHEAR = 0.1
 """The prior standard deviation of each component's mean, which absorbs an additive bias."""
 
@@ -143,6 +147,17 @@ class Gibbs:
         memory = 2 * diffusion if collapsed else 8 * diffusion + self.counts.max()
         return 160 + int(min(memory, 20_000))
 
+    def step(self, chain: Chain, rng: np.random.Generator, sweeps: int, collapsed: bool) -> Floats:
+        """Some sweeps of either scheme. Returns the scatter of a u that goes with the powers."""
+        for sweep in range(sweeps):
+            if not collapsed:
+                self.reference(chain, rng)
+                continue
+            if self._large_scales and sweep % REFRESH == 0:
+                self._refresh(self._large_scales, chain, rng)
+            scatter = self.collapsed(chain, rng)
+        return scatter if collapsed else self._bridged_scatter(chain, rng)
+
     def collapsed(self, chain: Chain, rng: np.random.Generator) -> Floats:
         """One sweep that draws C with the signal integrated out. Returns the scatter of u."""
         starts, relax = self.bands.starts, RELAXATION
@@ -172,7 +187,7 @@ class Gibbs:
             chain.powers, scatter, self.counts, self.ranks, self.flat, self.ceilings, rng
         )
 
-    def bridged_scatter(self, chain: Chain, rng: np.random.Generator) -> Floats:
+    def _bridged_scatter(self, chain: Chain, rng: np.random.Generator) -> Floats:
         """The scatter of a fresh u, for the scheme whose sweeps make none."""
         self._draw_messenger(chain, 0.0, rng)
         fields.bridge(self._modes, chain.signal, self.gain, rng)
@@ -186,6 +201,22 @@ class Gibbs:
         both = self._squared(signal), self.grid.to_convergence(self._modes)
         maps = np.concatenate([self.grid.crop(part) for part in both], axis=1)
         return maps * self.unit, float(log_likelihood)
+
+    @cached_property
+    def _large_scales(self) -> LargeScales | None:
+        """Scattered small holes leave no room for a wide mode to wander."""
+        if np.count_nonzero(self.weight, axis=1).min() > 0.8 * self.grid.ell.size:
+            return None
+        return LargeScales(self.grid, self.bands, self.weight, self._gained_axes)
+
+    def _refresh(self, block: LargeScales, chain: Chain, rng: np.random.Generator) -> None:
+        """Draw the widest modes with t integrated out. t keeps its offset from its own mean."""
+        weight, wide = self.weight[:, None], np.s_[:, : block.count]
+        before = self.to_pixels(chain.signal).copy()
+        self._to_modes(weight * (self.data - before))
+        gradient = self._modes[wide] * self.gain[: block.count]
+        chain.signal[wide] = block.draw(chain.signal[wide], gradient, chain.powers, rng)
+        chain.messenger += (1 - weight) * (self.to_pixels(chain.signal) - before)
 
     def _squared(self, flat: Floats) -> Floats:
         return flat.reshape(-1, 2, *self.grid.shape)

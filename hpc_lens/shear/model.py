@@ -35,8 +35,9 @@ class Spectra:
     """d ln C / d ln ell within a band, and beyond the Nyquist multipole."""
     pixel_window: bool = True
     """Pixels are averages over their area. Otherwise they sample a band-limited field."""
-    padding: float = 0.25
-    """Empty margin, as a fraction of each side. Zero declares the field periodic."""
+    padding: float = 0.5
+    """Empty margin, as a fraction of each side. Zero declares the field periodic. A quarter is
+    too little: the widest E modes cannot wrap round in it, and part of them turns into B."""
 
 
 @dataclass(frozen=True)

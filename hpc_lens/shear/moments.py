@@ -8,8 +8,10 @@ import numpy as np
 from hpc_lens.arrays import Floats
 from hpc_lens.shear.model import ShearModel
 
-KEPT_MAPS = 16
-"""The thinned sample holds between half this many maps and this many."""
+
+def sample_size(model: ShearModel) -> int:
+    """The thinned sample holds between half this many maps and this many: about 64 MB at most."""
+    return int(np.clip(2**22 // model.noise.size, 2, 16))
 
 
 def quantum(model: ShearModel) -> float:
@@ -21,9 +23,9 @@ def quantum(model: ShearModel) -> float:
     return float(2.0 ** np.floor(np.log2(np.sqrt(model.noise.min()) / 1024)))
 
 
-def keeper(step: int, total: int, chains: int) -> int | None:
+def keeper(step: int, total: int, chains: int, size: int) -> int | None:
     """The chain whose map at `step` belongs to the thinned sample of `total` steps, if any."""
-    stride = 1 << ((total - 1) // KEPT_MAPS).bit_length()
+    stride = 1 << ((total - 1) // size).bit_length()
     return None if step % stride else step.bit_count() % chains
 
 

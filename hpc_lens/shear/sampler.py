@@ -15,7 +15,7 @@ from hpc_lens.shear.direct import DirectCosmology
 from hpc_lens.shear.emulator import Emulator, tabulate
 from hpc_lens.shear.gibbs import Chain, Gibbs
 from hpc_lens.shear.model import ShearModel
-from hpc_lens.shear.moments import keeper, quantum
+from hpc_lens.shear.moments import keeper, quantum, sample_size
 from hpc_lens.shear.nulls import run_null_tests
 
 MOVES = ("collapsed", "gibbs")
@@ -58,26 +58,24 @@ class _Worker:
         return np.random.Generator(np.random.SFC64(stream(self.seed, *key).bit_generator.seed_seq))
 
     def step(self, chain: Chain, rng: np.random.Generator) -> Floats:
-        for _ in range(self.model.sweeps_per_step):
-            if self.moves == "collapsed":
-                scatter = self.gibbs.collapsed(chain, rng)
-            else:
-                self.gibbs.reference(chain, rng)
-        return scatter if self.moves == "collapsed" else self.gibbs.bridged_scatter(chain, rng)
+        scatter = self.gibbs.step(chain, rng, self.model.sweeps_per_step, self.moves == "collapsed")
+        # The fields travel in single precision. Every step rounds them, wherever a task ends.
+        for field in chain.signal, chain.messenger:
+            field[...] = field.astype(np.float32)
+        return scatter
 
     def run(self, task: _Task) -> _Result:
         gibbs = self.gibbs
         if task.chain is None:
             chain = gibbs.start(self.stream(_START, task.index))
-        else:  # a pool without processes hands over the master's own arrays
-            old = task.chain
-            chain = replace(old, signal=old.signal.copy(), messenger=old.messenger.copy())
+        else:
+            chain = _stored_as(task.chain, np.float64)
         if task.phase == _WARM_UP:
             for step in task.steps:
                 if gibbs.predictor:
                     chain.proposal = gibbs.predictor.proposal(chain.theta)
                 self.step(chain, self.stream(_WARM_UP, task.index, step))
-            return _Result(chain, [], None, {})
+            return _Result(_stored_as(chain, np.float32), [], None, {})
 
         sums = np.zeros(_sums_shape(self.model))
         result, unit = _Result(chain, [], sums, {}), quantum(self.model)
@@ -92,7 +90,13 @@ class _Worker:
             powers = gibbs.bands.pack(chain.powers * gibbs.to_power)
             values = chain.theta if gibbs.predictor else powers
             result.rows.append((values, log_likelihood, gibbs.bands.pack(scatter)))
-        return result
+        return result._replace(chain=_stored_as(chain, np.float32))
+
+
+def _stored_as(chain: Chain, dtype: type) -> Chain:
+    return replace(
+        chain, signal=chain.signal.astype(dtype), messenger=chain.messenger.astype(dtype)
+    )
 
 
 def _run(task: _Task) -> _Result:
@@ -169,13 +173,14 @@ class ShearSampler:
             return None
 
         total = self._steps + steps
-        keepers = {step: keeper(step, total, self.walkers) for step in range(self._steps, total)}
+        owner = partial(keeper, total=total, chains=self.walkers, size=sample_size(self.model))
+        keepers = {step: owner(step) for step in range(self._steps, total)}
         results = self._map(_SAMPLE, range(self._steps, total), keepers)
         self._steps = total
         for result in results:
             self._sums = self._sums + result.sums
             self._sample |= result.maps
-        kept = (step for step in sorted(self._sample) if keeper(step, total, 1) is not None)
+        kept = (step for step in sorted(self._sample) if owner(step) is not None)
         self._sample = {step: self._sample[step] for step in kept}
         chain, log_prob, scatter = (
             np.array([[row[part] for row in result.rows] for result in results]).swapaxes(0, 1)

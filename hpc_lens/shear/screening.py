@@ -12,7 +12,7 @@ from hpc_lens.shear.model import MAX_BINS, MAX_CELLS, MAX_RADIUS, MAX_SIDE, Shea
 MIN_SIDE = 8
 DEPTH_CAP = 2.0
 """How much deeper than the 99th percentile a pixel may be."""
-EVIDENCE = 2.5
+EVIDENCE = 3.0
 """Standard deviations by which the data must point to a wrong convention."""
 
 
@@ -83,25 +83,27 @@ def convention_warnings(model: ShearModel, grid: Grid) -> Iterator[str]:
         each.sum() / np.sqrt(overlap * (each @ each) + 1e-300)
         for each in (term * kept * signal / total**2 for term in terms)
     )
-    if max(along, across) < -EVIDENCE:
+    evidence = (abs(along) + abs(across)) / np.sqrt(2)
+    wrong = evidence > EVIDENCE and min(along, across) < -EVIDENCE / 2
+    if wrong and max(along, across) < 0:
         yield (
-            f"the signal is in B modes ({-(along + across) / 2**0.5:.1f} sigma), as if the "
-            "ellipticities were turned by 45 degrees: check their convention"
+            f"the signal is in B modes ({evidence:.1f} sigma), as if the ellipticities were "
+            "turned by 45 degrees: check their convention"
         )
-    elif across < min(-EVIDENCE, along):
+    elif wrong and across < 0:
         yield (
-            f"the sign of e1 or e2 looks flipped ({-across:.1f} sigma): E modes leak into B. "
-            "Change flip_e2, or flip_e1 if the mass map then shows holes for clusters"
+            f"the sign of e1 or e2 looks flipped ({evidence:.1f} sigma), which leaks E modes into "
+            "B: change flip_e2, or flip_e1 if the mass map then shows holes for clusters"
         )
-    elif along < -EVIDENCE:
-        yield f"e1 and e2 look swapped ({-along:.1f} sigma): check the columns"
+    elif wrong:
+        yield f"e1 and e2 look swapped ({evidence:.1f} sigma): check the columns"
     else:
         e = (grid.cos * g1 + grid.sin * g2) * kept * np.sqrt(signal) / total
         skew = _skewness(e.reshape(grid.shape), weight > 0)
         if skew < -4:
             yield (
                 f"the signs of both e1 and e2 look flipped: the mass map has holes where lensing "
-                f"makes peaks ({-skew:.1f} sigma). Change flip_e1 and flip_e2"
+                f"makes peaks ({-skew:.1f} sigma); change flip_e1 and flip_e2"
             )
 
 
