@@ -27,8 +27,9 @@ def example(
     cluster-2        258 members and 69 images
     cluster-3        cluster-2 with 910 dark subhalos that the model lacks
     nfw-mismatch     images from an NFW halo, fitted with a dPIE
-    shear            two redshift bins of shear, 128 pixels a side
-    shear-paper      the same, with the 1,940 band powers of Heavens et al. (2016)
+    shear            the weak-lensing maps of Heavens et al. (2016), in 20 bands
+    shear-paper      the same, with the paper's 1,940 band powers
+    shear-cutout     the same, cut from a larger field and so padded
     shear-catalogue  0.9 million galaxy shapes, to be binned
     """
     from dataclasses import replace
