@@ -69,8 +69,11 @@ def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
 
 
 def _head(path: Path) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        return file.read(min(os.fstat(file.fileno()).st_size, LONGEST_OUTPUT))
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, min(os.fstat(descriptor).st_size, LONGEST_OUTPUT))
+    finally:
+        os.close(descriptor)
 
 
 class Program:
