@@ -19,7 +19,7 @@ from hpc_lens import api
 from hpc_lens.engines.native import NativeEngine
 from hpc_lens.products.kinds import Settings
 from hpc_lens.products.mocks import example
-from hpc_lens.runtime import launcher, tasks
+from hpc_lens.runtime import launcher, mpi, tasks
 from hpc_lens.runtime.pool import SerialPool, open_pool
 from hpc_lens.runtime.progress import Progress
 from hpc_lens.runtime.store import Store
@@ -123,75 +123,91 @@ def idle():
 
 
 def time_messages():
-    """The master's CPU seconds to send one task and take in its reply, of 20 kB."""
+    """The master's CPU seconds to send one task and take in its reply, of 20 kB.
+
+    Its naps are left out: among a thousand workers, a reply is always waiting.
+    """
+    napping, wait_for = [], mpi.wait_for
+
+    def timed_wait(ready, *timeout):
+        if not ready():
+            start = time.process_time()
+            wait_for(ready, *timeout)
+            napping.append(time.process_time() - start)
+        return True
+
     with open_pool() as pool:
         pool.map(bytes, [20_000] * 10)
-        start = time.process_time()
-        pool.map(bytes, [20_000] * 5000)
-        print((time.process_time() - start) / 5000)
+        mpi.wait_for, start = timed_wait, time.process_time()
+        pool.map(bytes, [20_000] * 3000)
+        print((time.process_time() - start - sum(napping)) / 3000)
 
 
 class ProjectingPool(SerialPool):
     """Does all of the master's work for 1,023 workers, but runs only a few of their tasks.
 
-    `away` is the CPU time of those, and `parallel` what they would take side by side.
+    `away` is the CPU time of those. `mean` and `slowest` sum a worker's time over the maps.
     """
 
     size = 1023
 
     def __init__(self):
         super().__init__()
-        self.away = self.parallel = self.messages = 0
-        self.real = 0
+        self.away = self.mean = self.slowest = self.messages = 0
 
     def map(self, function, items):
         packed = [tasks.pack(function, item) for item in items]
         replies, seconds = [], []
-        is_walking = len(packed) == self.size
+        is_walking = len(packed) == self.size  # and not checking convergence
         for task in packed[:8] if is_walking else packed:
             start = time.process_time()
             replies.append(tasks.execute(task))
             seconds.append(time.process_time() - start)
         self.away += sum(seconds)
-        self.parallel += max(seconds)
-        self.real += np.mean(seconds) * is_walking
+        self.slowest += max(seconds)
+        self.mean += np.mean(seconds) * is_walking
         self.messages += len(packed)
         return [tasks.unpack(replies[index % len(replies)]) for index in range(len(packed))]
 
 
 def project(engine, message_seconds, steps=128):
-    """Efficiency at 1,024 ranks, if workers wait while the master deals, stores and checks."""
-    pool, sleep = ProjectingPool(), LENSTOOL_SECONDS * (engine == "sleeping")
-    settings = Settings(engine, "hmc", pool.size, 1)
-    sampler, header = api.start(example("cluster-2").model, settings, {})
+    """The master's seconds per task and per step, a worker's per step, and the efficiency.
+
+    Workers are taken to wait whenever the master deals, stores or checks convergence.
+    """
+    model, pool = example("cluster-2").model, ProjectingPool()
+    sleep = LENSTOOL_SECONDS * (engine == "sleeping")
+    warm = hpc_lens.sample(model, f"{engine}-8.h5", engine=engine, seed=1, steps=1, quiet=True)
+    state = warm.checkpoint.state
+    for name in ("walker", "log_density", "blobs"):
+        state[name] = np.resize(state[name], (pool.size, *state[name].shape[1:]))
+    sampler, header = api.start(model, Settings(engine, "hmc", pool.size, 1), {})
+    sampler.attach(pool, state)
     with closing(Store(Path(f"{engine}.h5"))) as store:
         store.begin(header)
         driver = Driver(sampler, pool, store, Goal(1e9, steps), Progress("", quiet=True))
-        sampler.attach(pool, None)
         driver.save()
-        while sampler.stage != "sampling":
-            driver.advance()
-        pool.away = pool.parallel = pool.messages = pool.real = 0
         start = time.process_time()
-        while store.steps < steps:
+        while not driver.is_done():
             driver.advance()
-            step_seconds = pool.real / store.steps + sleep
-            driver.block = driver.steps_per_block(step_seconds)
-            if store.steps < steps:
-                driver.is_done()
+            driver.block = driver.steps_per_block(pool.mean / store.steps + sleep)
         master = time.process_time() - start - pool.away + pool.messages * message_seconds
-    work = pool.real + steps * sleep
-    print(work, master, pool.parallel, pool.real, driver.checkpoint.seconds, pool.messages)
-    return master / pool.messages, work / (pool.parallel + steps * sleep + master) * 1023 / 1024
+    work, elapsed = pool.mean + steps * sleep, pool.slowest + steps * sleep + master
+    return master / pool.messages, master / steps, work / steps, work / elapsed * 1023 / 1024
 
 
 def projection():
     (message_seconds,) = on_ranks(3, time_messages)
     show("The master's cost per message and reply", f"{1e6 * message_seconds:.0f} us")
     for engine, name in (("sleeping", "LENSTOOL"), ("native", "native")):
-        per_task, efficiency = project(engine, message_seconds)
-        show(f"The master's whole cost per task, {name}", f"{1e6 * per_task:.0f} us")
-        show(f"PROJECTED efficiency of 1,024 ranks, {name}", f"{efficiency:.1%}", "80%")
+        per_task, per_step, work, efficiency = project(engine, message_seconds)
+        show(f"{name}: the master's whole cost per task", f"{1e6 * per_task:.0f} us")
+        show(
+            f"{name}: a step takes the master, a worker",
+            f"{1e3 * per_step:.1f}, {1e3 * work:.1f} ms",
+        )
+        show(f"{name}: PROJECTED efficiency of 1,024 ranks", f"{efficiency:.1%}", "80%")
+    show("PROJECTED: the shortest step that reaches 80%", f"{4e3 * per_step:.0f} ms")
 
 
 def compile_and_count():

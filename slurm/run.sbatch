@@ -51,7 +51,7 @@ if [[ $IMAGE ]]; then
     PROGRAM+=("$IMAGE")
 fi
 
-srun --mpi="${MPI:-pmi2}" --kill-on-bad-exit=1 \
+srun --mpi="${MPI:-pmi2}" --kill-on-bad-exit=1 --export=ALL \
     "${PROGRAM[@]}" run "$MODEL" --output "$OUTPUT" --engine "$ENGINE" "${OPTIONS[@]}" &
 step=$!
 while kill -0 "$step" 2>/dev/null; do wait "$step"; done  # each signal interrupts the wait

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034
 # Everything that is particular to your cluster. The templates and `hpc-lens submit` read this file.
 
-# Plain sbatch takes these two from the environment: `source slurm/site.sh` before you call it.
+# Any SBATCH_ variable may go here. For plain sbatch, `source slurm/site.sh` before you call it.
 # export SBATCH_PARTITION=compute
 # export SBATCH_ACCOUNT=my-project
 

@@ -102,7 +102,7 @@ def submit(
     if dry_run:
         print(script, end="")
         return
-    job = slurm.sbatch(script)
+    job = slurm.sbatch(script, here)
     print(
         f"Submitted job {job}: {plan.ranks} ranks on {plan.nodes} node{'s' * (plan.nodes > 1)}, "
         f"{plan.settings.walkers} walkers. It writes {output} and {name}-{job}.log."

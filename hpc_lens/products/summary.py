@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
 
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
@@ -24,6 +23,8 @@ HEADINGS = ("parameter", "median", "-68%", "+68%", "truth", "off by", "ESS", "R-
 
 def read_truth(path: str | os.PathLike[str]) -> dict[str, float]:
     """A mock's truth.json: parameter names and their values."""
+    from pydantic import TypeAdapter, ValidationError
+
     try:
         return TypeAdapter(dict[str, float]).validate_json(Path(path).read_bytes())
     except OSError as error:

@@ -16,6 +16,11 @@ from hpc_lens.runtime import output
 TEMPLATES = Path(__file__).with_name("templates")
 USUAL_CORES = 32  # of a node, where SLURM cannot be asked
 LONGEST_WARNING = 300  # seconds before the time limit
+DECIDED = [
+    f"SBATCH_{name}"
+    for name in ("PARTITION", "ACCOUNT", "TIMELIMIT", "SIGNAL", "NO_REQUEUE", "JOB_NAME", "OUTPUT")
+]
+"""The script sets these, and sbatch would prefer the environment to it."""
 
 
 @dataclass(frozen=True)
@@ -121,19 +126,12 @@ def own_program() -> list[str]:
     return [sys.executable, "-P", "-m", "hpc_lens"]
 
 
-def sbatch(script: str) -> str:
+def sbatch(script: str, site: Site) -> str:
     """Submit a script, and return the job's id."""
     if not shutil.which("sbatch"):
         raise HpcLensError("sbatch is not on PATH. Submit from a login node, or use --dry-run")
-    # The script holds these two already, and sbatch would prefer the environment to it.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("SBATCH_PARTITION", "SBATCH_ACCOUNT")
-    }
-    done = subprocess.run(
-        ["sbatch", "--parsable"], input=os.fsencode(script), env=environment, capture_output=True
-    )
+    command = f"{site.text}\nunset {' '.join(DECIDED)}\nexec sbatch --parsable"
+    done = subprocess.run(["bash", "-c", command], input=os.fsencode(script), capture_output=True)
     if done.returncode:
         raise HpcLensError(f"SLURM refused the job: {os.fsdecode(done.stderr).strip()}")
-    return os.fsdecode(done.stdout).strip().split(";")[0]
+    return os.fsdecode(done.stdout).split()[-1].split(";")[0]

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import fft, special
+import scipy  # loads its subpackages on first use
 
 from hpc_lens.arrays import Floats, Ints
 from hpc_lens.sampling.protocol import History, Pool
@@ -37,7 +37,7 @@ def unwrap(values: Floats, periods: Floats) -> Floats:
 @lru_cache(maxsize=1)
 def score_table(size: int) -> Floats:
     """Blom's normal score of every whole and half rank."""
-    return special.ndtri((np.arange(2, 2 * size + 1) / 2 - 0.375) / (size + 0.25))
+    return scipy.special.ndtri((np.arange(2, 2 * size + 1) / 2 - 0.375) / (size + 0.25))
 
 
 def normal_scores(chains: Floats) -> Floats:
@@ -72,9 +72,9 @@ def ess(chains: Floats) -> Floats:
     """Autocorrelations are summed in pairs, while those stay positive (Geyer 1992)."""
     _, count, draws = chains.shape
     within, total = variances(chains)
-    length = fft.next_fast_len(2 * draws, real=True)
-    spectrum = fft.rfft(chains - chains.mean(axis=2, keepdims=True), length)
-    covariance = fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1), length) / draws
+    length = scipy.fft.next_fast_len(2 * draws, real=True)
+    spectrum = scipy.fft.rfft(chains - chains.mean(axis=2, keepdims=True), length)
+    covariance = scipy.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1), length) / draws
     rho = 1 - (within[:, None] - covariance[:, :draws]) / total[:, None]
     rho[:, 0] = 1
     lags = 2 * ((draws - 1) // 2)

@@ -11,7 +11,7 @@ import pytest
 
 import hpc_lens
 
-pytestmark = pytest.mark.site
+pytestmark = [pytest.mark.site, pytest.mark.timeout(1800)]  # the first to run builds the image
 
 TEMPLATES = Path(__file__).parents[3] / "slurm"
 

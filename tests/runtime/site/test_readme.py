@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.site
+pytestmark = [pytest.mark.site, pytest.mark.timeout(1800)]  # the first to run builds the image
 
 
 def test_the_readmes_cluster_commands_run(page, slurm, apptainer, lenstool_bundle, tmp_path):
