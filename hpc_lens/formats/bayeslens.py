@@ -32,7 +32,10 @@ SHEAR = {"gamma": "GAMMA", "kappa": "KAPPA", "angle": "ANGLE"}
 MEASURED = Column("sigma", ("VD",)), Column("sigma_error", ("VD_err",)), Column("aperture", ("R",))
 PROFILE = Column("PF", required=False)
 
-_HEADING = re.compile(r"\W*#\W*(HALOS|SHEAR|VD_GALAXIES|GALAXIES|END)\W*$", re.IGNORECASE)
+_TABLES = "(HALOS|SHEAR|VD_GALAXIES|GALAXIES|END)"
+_HEADING = re.compile(rf"\W*(?i:{_TABLES})\W*$|.*--.*\b{_TABLES}\b")
+"""A comment that is a table's name, or that has it in capitals after a rule."""
+
 _SETTING = re.compile(r"\s*([\w/]+)\s*:(.*)")
 
 Section = tuple[Place, list[str]]
@@ -109,8 +112,8 @@ def _split(path: Path, text: str) -> tuple[dict[str, Section], dict[str, Section
     table: list[str] | None = None
     for index, line in enumerate(text.split("\n"), 1):
         place = Place(path, index)
-        if heading := "#" in line and len(line) < 500 and _HEADING.match(line):
-            name = heading[1].upper()
+        if heading := line.lstrip().startswith("#") and len(line) < 500 and _HEADING.match(line):
+            name = (heading[1] or heading[2]).upper()
             if name == "END":
                 break
             if name in sections:

@@ -1,5 +1,6 @@
 """Catalogues of images, members, velocity dispersions and plain objects."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from hpc_lens.errors import InputError
 from hpc_lens.formats.families import name_images
 from hpc_lens.formats.sky import Reference, read_reference, to_offsets, to_sky
 from hpc_lens.formats.table import Column, Table, read_table
-from hpc_lens.formats.text import Place, closest, quote
+from hpc_lens.formats.text import Place, closest, listing, quote
 
 MAX_CATALOGUE_BYTES = 256 * 2**20
 
@@ -37,10 +38,8 @@ def optional(name: str, *aliases: str, unit: str = "") -> Column:
 
 ID = Column("id", ("name", "number", "label", "ident", "object", "galaxy", "image"), "text")
 POSITION = (
-    Column("ra", ("raj2000", "alpha_j2000", "alpha", "x_world"), "ra", "deg", required=False),
-    Column(
-        "dec", ("decj2000", "dej2000", "de", "delta_j2000", "delta", "y_world"), "dec", "deg", False
-    ),
+    Column("ra", ("raj2000", "ra_icrs", "alpha_j2000", "alpha"), "ra", "deg", False),
+    Column("dec", ("decj2000", "dej2000", "de_icrs", "delta_j2000", "delta"), "dec", "deg", False),
     optional("x", unit="arcsec"),
     optional("y", unit="arcsec"),
 )
@@ -102,9 +101,8 @@ def unread_columns(table: Table, columns: Sequence[Column]) -> list[str]:
         if near := closest(name, absent, cutoff=0.9):
             cause = f"unknown column {quote(name)}; did you mean {quote(near)}?"
             raise InputError(cause, table.path)
-    return [Place(table.path).note(f"columns not read: {', '.join(table.ignored)}")] * bool(
-        table.ignored
-    )
+    remark = f"columns not read: {listing(map(quote, table.ignored))}"
+    return [Place(table.path).note(remark)] if table.ignored else []
 
 
 def positions(
@@ -115,33 +113,45 @@ def positions(
     if names is None:
         raise InputError("the table needs columns ra and dec, or x and y", table.path)
     first, second = map(table.finite, names)
-    origin = reference
+    if reference is None:
+        return first, second
     if table.named:
         units = "degrees" if names[0] == "ra" else "arcsec"
-    for line, text in table.comments:
-        if found := re.match(r"\W*#\s*REFERENCE\W+(\d)\b(.*)", text, re.IGNORECASE):
-            place, words = Place(table.path, line), re.findall(r'[^\s,;|"]+', found[2])
-            if table.lines is not None and line > table.lines[0]:
-                if any(text.split() == other.split() for n, other in table.comments if n < line):
-                    continue
-                raise place.error("a #REFERENCE line must come before the first row")
-            if found[1] not in "013" or (found[1] != "0" and len(words) == 1):
-                raise place.error("expected `#REFERENCE 0` or `#REFERENCE 3 RA DEC`")
-            units = "degrees" if found[1] == "0" else "arcsec"
-            if units == "arcsec" and words:
-                origin = read_reference(words[0], words[1], place)
-    if reference is None or origin is None:
-        return first, second
-    if units == "arcsec" and origin == reference:
-        x, y = first, second
-    else:
-        sky = to_sky(first, second, origin) if units == "arcsec" else (first, second)
-        x, y = to_offsets(sky[0], sky[1], reference)
-    if units == "either" and np.median(np.hypot(x, y)) > FIELD:
-        x, y = first, second
+    elif units == "either":
+        near = np.median(np.hypot(*to_offsets(first, second, reference))) < FIELD
+        units = "degrees" if near else "arcsec"
+    x, y = np.array(_offsets(first, second, reference if units == "arcsec" else None, reference))
+    for line, text in table.comments:  # Each #REFERENCE line rules the rows below it.
+        if table.lines is not None and (found := _REFERENCE.match(text)):
+            origin = _origin(found, reference, Place(table.path, line))
+            below = table.lines > line
+            x[below], y[below] = _offsets(first[below], second[below], origin, reference)
     cause = "this position is over 2 degrees from the reference point. Check both, and whether "
     table.refuse(np.hypot(x, y) > FIELD, cause + "the catalogue is in degrees or in arcsec")
     return x, y
+
+
+# In any other spelling than LENSTOOL's, it may be prose unless only numbers follow.
+_REFERENCE = re.compile(r"\W*#(?:REFERENCE|(?i:\s*reference)(?=[\W\d]*$))\W+(\d)\b(.*)")
+
+
+def _origin(found: re.Match[str], reference: Reference, place: Place) -> Reference | None:
+    """The point that a #REFERENCE line counts arcsec from. None stands for degrees."""
+    words = re.findall(r'[^\s,;|"]+', found[2].partition("#")[0])
+    if found[1] == "0":
+        return None
+    if found[1] not in "13" or len(words) == 1:
+        raise place.error("expected `#REFERENCE 0` or `#REFERENCE 3 RA DEC`")
+    return read_reference(words[0], words[1], place) if words else reference
+
+
+def _offsets(
+    first: Floats, second: Floats, origin: Reference | None, reference: Reference
+) -> tuple[Floats, Floats]:
+    if origin == reference:
+        return first, second
+    ra, dec = (first, second) if origin is None else to_sky(first, second, origin)
+    return to_offsets(ra, dec, reference)
 
 
 class Sighting(NamedTuple):
@@ -177,9 +187,7 @@ class ImageCatalogue:
         error_a, error_b, angle = self._errors(table, notes)
         numbers = (column.tolist() for column in (x, y, error_a, error_b, angle))
         images = map(Image, ids, *numbers, self._magnitudes(table), _pairs(table, "delay"))
-        z = np.maximum(
-            table.get("z", 0.0), 0.0
-        ).tolist()  # Catalogues mark the unknown with -1 too.
+        z = table.get("z", 0.0).clip(0).tolist()  # Some mark the unknown with -1.
         return list(map(Sighting, families, images, z, map(table.place, range(len(table)))))
 
     def _errors(self, table: Table, notes: list[str]) -> tuple[Floats, Floats, Floats]:
@@ -187,9 +195,7 @@ class ImageCatalogue:
         if common is None and "error" not in table and not isinstance(self.errors, str):
             common = self.errors or DEFAULT_ERROR
             if self.errors is None:
-                notes.append(
-                    f"no position error is given, so it is LENSTOOL's default, {common} arcsec"
-                )
+                notes.append(f"the position error is LENSTOOL's default, {common} arcsec")
         if common is not None:
             return zero + common, zero + common, zero
         if "error" not in table and "error_a" not in table:
@@ -201,26 +207,25 @@ class ImageCatalogue:
         table.refuse(~((a > 0) & (b > 0) & (a < FIELD) & (b < FIELD)), cause)
         if self.errors == "mean":
             a = b = np.where(a == b, a, np.sqrt(a * b))
-        if self.errors == "ellipse" and not table.named:
+        if self.errors != "ellipse":
+            return a, b, zero
+        if not table.named:
             notes.append(Place(table.path).note("the position errors are its columns a and b"))
-        return (
-            a,
-            b,
-            np.where(own, 0.0, table.get("angle", 0.0)) if self.errors == "ellipse" else zero,
-        )
+        table.refuse((a != b) & np.isnan(table.get("angle")), "an error ellipse needs its angle")
+        return a, b, np.where(own, 0.0, table.get("angle", 0.0))
 
     def _magnitudes(self, table: Table) -> list[tuple[float, float] | None]:
         if "flux" in table and "flux_error" in table and "mag_error" not in table:
             table.refuse(table["flux"] <= 0, "a flux must be positive")
-            return [
-                pair
-                and (-2.5 * float(np.log10(pair[0])), 2.5 / float(np.log(10)) * pair[1] / pair[0])
-                for pair in _pairs(table, "flux")
-            ]
+            return [pair and _magnitude(*pair) for pair in _pairs(table, "flux")]
         if "mag_error" in table:
             return _pairs(table, "mag")
         error = self.mag_error
         return [(mag, error) if mag and error else None for mag in table.get("mag", 0.0).tolist()]
+
+
+def _magnitude(flux: float, error: float) -> tuple[float, float]:
+    return -2.5 * math.log10(flux), 2.5 / math.log(10) * error / flux
 
 
 def _pairs(table: Table, name: str) -> list[tuple[float, float] | None]:

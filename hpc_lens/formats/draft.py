@@ -26,7 +26,6 @@ from hpc_lens.engines.native.distances import angular_distance
 from hpc_lens.engines.protocol import CriticalPoint, SourceMode
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue, Sighting
-from hpc_lens.formats.families import family_of_name
 from hpc_lens.formats.sky import Reference
 from hpc_lens.formats.text import Place, listing, quote, suggest
 from hpc_lens.profiles.profile import ARCSEC, Parameter
@@ -146,13 +145,16 @@ class Draft:
             self.places.setdefault(("family", sighting.family), sighting.place)
         redshifts: dict[str, Value | str] = {name: _redshift(rows) for name, rows in groups.items()}
         names = {s.image.id: s.family for s in sightings} | {name: name for name in groups}
+        # LENSTOOL takes 4.0 for 4.1, as any id that differs in its last character. We do not take
+        # 12, which may be a family that was commented out, for 1a.
+        roots = {(s.image.id[:-1], s.image.id.isdigit()): s.family for s in sightings}
 
-        def find(name: str) -> str | None:
-            return names.get(name) or names.get(family_of_name(name))
+        def find(name: str, strict: bool) -> str | None:
+            return names.get(name) or (None if strict else roots.get((name[:-1], name.isdigit())))
 
         absent = []
         for name, value, place, strict in self.redshifts:
-            family = names.get(name) if strict else find(name)
+            family = find(name, strict)
             if family is None:
                 if strict:
                     raise place.error(f"there is no family {quote(name)}{suggest(name, groups)}")
@@ -160,12 +162,16 @@ class Draft:
                 continue
             measured = _redshift(groups[family])
             if isinstance(value, str):
-                value = (names.get(value) if strict else find(value)) or value
+                value = find(value, strict) or value
             elif measured and isinstance(value, Prior) and value.start is None:
                 value = replace(value, start=measured)
             if measured and not strict and value != measured:
                 self.notes.append(place.note(f"replaces z = {measured:g} of family {family}"))
             if value != family:
+                earlier = self.places.get(("family", family, "z"))
+                if earlier and earlier.path == place.path and redshifts[family] != value:
+                    cause = f"family {quote(family)} has two redshifts: here and on line"
+                    raise place.error(f"{cause} {earlier.line}")
                 redshifts[family] = value
                 self.places["family", family, "z"] = place
         if absent and groups:

@@ -42,7 +42,7 @@ class Layout:
 def split(line: str, separator: str) -> list[str]:
     """A line's cells, up to any comment. A space stands for any run of spaces and tabs."""
     if separator == " " and '"' not in line:
-        cells = line.split()
+        cells = (re.sub(r"(\s[-+]?[\d.]+)#", r"\1 #", line) if "#" in line else line).split()
     else:
         line = line.replace("\t", " ").strip() if separator == " " else line
         cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
@@ -136,18 +136,22 @@ def _find_header(
 ) -> tuple[int | None, str]:
     """The line above the data that names most of the columns, and the separator that it uses.
 
-    A comment counts only if it has as many names as the rows have values.
+    Prose may hold a name or two by chance. So a header must also be as wide as the rows, or else
+    be convincing: it names a position, or is mostly names. A commented header must be both.
     """
     rows = (i for i in content if 2 * _numbers(cells := split(head[i], separator)) > len(cells))
     end = next(rows, content[-1] if content else 0)
     best: tuple[int | None, str] = None, separator
     most = False, 0, False
     for option in ";|\t, ":
-        widths = {len(split(head[i], option)) for i in content[-5:]}
+        widths = {len(split(head[i], option)) for i in content[-5:] if i >= end}
         for i in range(max(end - SAMPLE, 0), end):
             names = _names(head[i], option)
-            score = i in content, len(match(names, columns)), len(names) in widths
-            if score[1] >= min(2, len(columns)) and (score[0] or score[2]) and score > most:
+            found, fits = match(names, columns).keys(), len(names) in widths
+            convincing = 2 * len(found) > len(names) or bool(found & {"ra", "dec", "x", "y"})
+            if len(found) < min(2, len(columns)) or fits + convincing + (i in content) < 2:
+                continue
+            if (score := (i in content, len(found), fits)) > most:
                 best, most = (i, option), score
     return best
 

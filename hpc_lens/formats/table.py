@@ -1,7 +1,9 @@
 """One reader for every catalogue: FITS, ECSV, and text with any usual separator."""
 
 import warnings
+import zlib
 from collections.abc import Sequence
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -50,7 +52,10 @@ def _read_fits(path: Path, columns: Sequence[Column], max_rows: int) -> Table:
 
     try:
         with warnings.catch_warnings(action="ignore"), fits.open(path) as hdus:
-            tables = (h for h in hdus if isinstance(h, fits.BinTableHDU | fits.TableHDU))
+            # A damaged header can send astropy round the same HDUs for ever.
+            tables = (
+                h for h in islice(hdus, 1000) if isinstance(h, fits.BinTableHDU | fits.TableHDU)
+            )
             hdu = next((h for h in tables if h.name != "LDAC_IMHEAD"), None)
             if hdu is None or not hdu.header["NAXIS2"]:
                 raise InputError("this FITS file holds no table with rows", path)
@@ -67,7 +72,15 @@ def _read_fits(path: Path, columns: Sequence[Column], max_rows: int) -> Table:
                         hdu, found[column.name], column, table
                     )
             return table
-    except (OSError, ValueError, TypeError, KeyError, EOFError, fits.VerifyError) as error:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        KeyError,
+        EOFError,
+        zlib.error,
+        fits.VerifyError,
+    ) as error:
         raise InputError(f"this is not a whole FITS table ({error})", path) from None
 
 

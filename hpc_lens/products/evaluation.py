@@ -64,8 +64,10 @@ def evaluate(
     `images`, `error` and `source` go with a model's file, as in `load_model`.
     """
     path = None
-    if not isinstance(model, ClusterModel):
+    if isinstance(model, str | PathLike):
         path, model = model, load_cluster(model, images=images, error=error, source=source)
+    elif not isinstance(model, ClusterModel):
+        raise InputError("only a cluster's model can be evaluated")
     elif not images is error is source is None:
         raise InputError("images, error and source apply to a model's file, not to a loaded model")
     if not (model.families or model.critical_points):

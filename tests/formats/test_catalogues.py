@@ -98,6 +98,15 @@ def test_offsets_from_the_catalogues_own_reference(folder, header, origin):
             assert (image.x, image.y) == pytest.approx((other.x, other.y), abs=1e-8)
 
 
+def test_joined_catalogues_keep_their_own_references(folder):
+    rows = "#REFERENCE 3 181.55062 -8.79994\n9a 5 1 1 1 0 2 0\n9b -5 1 1 1 0 2 0\n"
+    clean = folder.load("model.par").families
+    folder.write("images.cat", "# Reference: 2 papers\n" + folder.read("images.cat") + rows)
+    *families, added = folder.load("model.par").families
+    assert tuple(families) == clean
+    assert (added.images[0].x, added.images[0].y) == pytest.approx((5, 4.6), abs=1e-4)
+
+
 def test_images_may_count_within_a_family_column(folder):
     rows = "system,image,x,y,z,error\nA,1,5,1,2,.3\nB,1,9,1,3,.3\nA,2,-5,1,2,.3\nB,2,-9,1,3,.3"
     folder.write("images.csv", rows)

@@ -88,6 +88,13 @@ def test_redshifts_critical_points_and_a_free_error(folder):
     assert model.extra_error == Prior("uniform", 0.1, 2)
 
 
+def test_a_limit_for_an_absent_family_frees_no_other(folder):
+    model = changed(folder, ("forme -1", "z_m_limit 1 12 1 1.0 5.0 0.1"))
+    assert model.families[0].z == 1.0176 and "no images: 12" in model.notes[0]
+    folder.edit("model.par", "z_m_limit 1 12", "z_m_limit 1 1b 0 2 0 0\nz_m_limit 1 1a")
+    assert "has two redshifts" in folder.refusal("model.par")
+
+
 def test_cosmology_limits(folder):
     limits = "cosmolimit\nomegaM 1 0.1 0.9\nomegaX 1 0 1\nwX 3 -1 0.3\nwa 0 0 0\nend\nchamp"
     flat = changed(folder, ("champ", limits)).cosmology
@@ -124,6 +131,8 @@ def test_a_commented_header_drops_its_block(folder):
     ("body", "limits", "profile", "expected"),
     [
         ("profil 14\ngamma 0.1\nkappa 0.02", "", "shear", {"gamma": 0.1, "kappa": 0.02}),
+        ("profil 14\nellipticite 0.1", "", "shear", {"gamma": 0.1}),
+        ("profil 81\nv_disp 9\nscale_radius 2\nr200 30", "", "dpie", {"r_core": 2, "r_cut": 30}),
         ("profil 7\nmasse 2", "", "point", {"mass": 2}),
         ("profil 8\nv_disp 90\ncore_radius 1\ncut_radius 5", "", "dpie", {"r_cut": 1e8}),
         ("profil 81\nv_disp 9\nellip_pot 0.5", "", "dpie", {"ellipticity": 0.8}),

@@ -59,7 +59,10 @@ SAVED = {
     "no header": text(" ", None),
     "no header, commas": text(",", None),
     "no header, a title": "Images of Abell 370\n" + text(" ", None),
+    "no header, names in the title": "The size and id of each image\n" + text(" ", None),
+    "no header, names in a comment": "# size means id only\n" + text(" ", None),
     "no header, remarks": text(" ", None).replace("1.5\n", "1.5 the brightest\n"),
+    "no header, tight comment": text(" ", None).replace("1.5\n", "1.5#sure\n"),
     "comment in other words": "# id ra dec FWHM\n" + text(" ", None),
 }
 

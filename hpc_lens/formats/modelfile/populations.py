@@ -136,6 +136,10 @@ def _measured(
     table.finite("sigma")
     if "id" in table:
         ids = {galaxy.id for galaxy in galaxies}
+        owners = {g.id: p.id for p in draft.populations.values() for g in p.galaxies}
+        for row, name in enumerate(table["id"]):
+            if name in owners and name not in ids:
+                raise table.error(row, f"{quote(name)} is in another population, {owners[name]}")
         names = [find_galaxy(name, ids, table.place(row)) for row, name in enumerate(table["id"])]
     else:
         names, centres = [], np.array([galaxy.x + 1j * galaxy.y for galaxy in galaxies])

@@ -25,6 +25,8 @@ Rows = list[dict[str, Any]]
 def write_model(model: ClusterModel, path: str | PathLike[str], force: bool = False) -> list[Path]:
     """Write NAME.toml, and its catalogues beside it as NAME-*.ecsv. Return the files' paths."""
     path = Path(path)
+    if not isinstance(model, ClusterModel):
+        raise InputError("only a cluster's model can be written as TOML")
     if path.suffix.lower() != ".toml":
         raise InputError("a model's name must end in .toml", path)
     catalogues: dict[Path, tuple[Rows, tuple[Column, ...]]] = {}
