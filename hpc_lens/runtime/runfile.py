@@ -93,7 +93,7 @@ def opened(path: Path) -> Iterator[h5py.File]:
             if file.attrs["format_version"] > VERSION:
                 raise InputError("a newer hpc-lens wrote this run; upgrade to read it", path)
             yield file
-    except (OSError, KeyError, RuntimeError, OverflowError, UnicodeError) as error:
+    except (OSError, KeyError, RuntimeError, OverflowError, ValueError) as error:
         if isinstance(error, OSError) and error.errno:
             raise InputError(f"cannot read it: {error.strerror}", path) from error
         raise InputError(f"this is not an hpc-lens run, or it is damaged: {error}", path) from error

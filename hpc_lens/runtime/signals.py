@@ -3,13 +3,16 @@
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from pathlib import Path
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 STOP_FILE = "HPC_LENS_STOP_FILE"
+ECHO = 0.5  # seconds within which a wrapper may pass on the same Ctrl-C again
 
 
 def leave_signals_to_master() -> None:
@@ -21,10 +24,16 @@ def leave_signals_to_master() -> None:
 class StopRequest:
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
+        self.interrupted = inf
 
     def handle(self, number: int, frame: FrameType | None) -> None:
-        if number == self.received == signal.SIGINT:
-            raise KeyboardInterrupt  # the second Ctrl-C does not wait for the step to end
+        if number == signal.SIGINT:
+            if self.interrupted == inf:
+                self.interrupted = time.monotonic()
+                if os.isatty(2):
+                    os.write(2, b"\nCheckpointing after this step. Ctrl-C again stops at once.\n")
+            elif time.monotonic() > self.interrupted + ECHO:
+                raise KeyboardInterrupt
         self.received = signal.Signals(number)
 
     @property

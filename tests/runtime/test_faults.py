@@ -140,3 +140,12 @@ def test_killed_ranks_scratch_is_cleared_but_no_live_jobs(launch, tmp_path, monk
     assert folders[0].exists()
     Scratch().close()
     assert set(tmp_path.iterdir()) == {folders[1], tmp_path / "hpc-lens-notes"}
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGUSR1"])
+def test_a_signal_to_mpiexec_alone_checkpoints(live, name):
+    process, path = live(3)
+    process.send_signal(signal.Signals[name])
+    process.communicate(timeout=60)
+    assert open_run(path).status == "stopped"
+    assert process.returncode == 75

@@ -1,6 +1,7 @@
 """One script, with no `__main__` guard, meets the same contract on every pool."""
 
 import json
+import sys
 import textwrap
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from hpc_lens.errors import InputError
 from hpc_lens.runtime import launcher, output
 from hpc_lens.runtime.pool import open_pool
+from hpc_lens.runtime.progress import Progress
 
 SCRIPT = """
 import json, os, sys, time
@@ -122,3 +124,15 @@ def test_output_is_whole_or_absent_and_never_replaces_unasked(tmp_path):
     assert path.read_text() == "first"
     output.write_text(path, "second", force=True)
     assert path.read_text() == "second"
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(monkeypatch, capsys, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    with Progress("maps [1]", total=4) as progress:
+        progress.last_line -= 100
+        progress.advance()
+    printed = capsys.readouterr().err
+    assert "maps [1]: 25%, 0 s left" in printed
+    assert ("\x1b[" in printed) == terminal

@@ -154,6 +154,8 @@ def base_system():
 def image():
     """containers/hpc-lens.def, built by an ordinary user, and kept until its sources change."""
     need("apptainer", "debootstrap", "micromamba")
+    if ready := os.environ.get("HPC_LENS_TEST_IMAGE"):
+        return Path(ready).absolute()
     with tempfile.TemporaryDirectory(prefix="image") as name:
         folder = Path(name)
         for part in ("hpc_lens", "containers"):
