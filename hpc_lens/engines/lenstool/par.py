@@ -122,7 +122,8 @@ def nearest_scored(setup: Setup) -> Setup:
 class ParWriter:
     """Writes the scenes of a setup that has nothing `unscored`.
 
-    All that never varies is formatted once. Potentials that vary come first, as bayes.dat needs.
+    All that never varies is formatted once. Potentials go plane by plane. If `exported`, those that
+    vary come first, as bayes.dat needs, and comments give the user's ids.
     """
 
     def __init__(
@@ -131,11 +132,11 @@ class ParWriter:
         names: list[list[str]],
         reference: tuple[float, float] = (0.0, 0.0),
         error_scale: float = 1.0,
-        comments: bool = False,
+        exported: bool = False,
     ) -> None:
         check_writable(setup)
         self.setup, self.names, self.reference = setup, names, reference
-        self._error_scale, self._comments = error_scale, comments
+        self._error_scale, self._exported = error_scale, exported
         self.written = np.array(
             [bool(ids) for ids, f in zip(names, setup.families, strict=True) for _ in f],
             dtype=bool,
@@ -158,7 +159,8 @@ class ParWriter:
             varying[row, 4:6] = varying[row, 4:].any() or setup.varying.cosmology.any()
         for row, form in enumerate(self.forms):
             varying[row, len(form.parameters) :] = False
-        self.order = np.argsort(~varying.any(axis=1), kind="stable")
+        fixed, z = ~varying.any(axis=1), [component.z for component in setup.components]
+        self.order = np.lexsort((z, fixed) if exported else (fixed, z))
         self.varying = varying[self.order]
         self._ellipsoids = [row for row, form in enumerate(self.forms) if form.name == "sie"]
         start = self.table(setup.start)
@@ -172,8 +174,8 @@ class ParWriter:
     def table(self, scene: Scene) -> Floats:
         """The scene's table in LENSTOOL's order, with each profile in its main form."""
         table = scene.table.copy()
-        for row, reduce, z in self._reduced:
-            main = reduce(scene.table[row], *plane_distances(scene.cosmology, z)[2:, 0])
+        for row, reduce, z_lens in self._reduced:
+            main = reduce(scene.table[row], *plane_distances(scene.cosmology, z_lens)[2:, 0])
             table[row, : len(main)] = main
         for row in self._ellipsoids:
             table[row, 2] = max(table[row, 2], 1e-8)  # LENSTOOL divides by it
@@ -195,7 +197,7 @@ class ParWriter:
         sizes = iter((self._error_scale * errors[self.written]).tolist())
         for ids, family, redshift in zip(self.names, self.setup.families, z.tolist(), strict=True):
             for name, image, (a, b) in zip(ids, family, sizes, strict=False):
-                if self._comments and name != image.id:
+                if self._exported and name != image.id:
                     lines.append(f"# {name} is {plain(image.id)}")
                 lines.append(
                     f"{name} {image.x:.8f} {image.y:.8f} {a:.10g} {b:.10g} 0 {redshift:.10g} 0"
@@ -228,7 +230,7 @@ class ParWriter:
             f"{parameter.lenstool} {NUMBER if free else NUMBER % value}"
             for parameter, value, free in zip(form.parameters, start, varying, strict=False)
         ]
-        title = f"potentiel O{number}" + (f" # {plain(component.id)}" if self._comments else "")
+        title = f"potentiel O{number}" + (f" # {plain(component.id)}" if self._exported else "")
         return section(title, [f"profil {form.lenstool}", *lines, f"z_lens {component.z:.12g}"])
 
 

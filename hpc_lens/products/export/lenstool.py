@@ -42,7 +42,7 @@ def write_lenstool(models: Ensemble, folder: Path, force: bool = False) -> list[
 
     setup = replace(par.nearest_scored(original), start=models.scene(0))
     names = _own_names(setup) or par.image_names(setup)
-    writer = par.ParWriter(setup, names, models.model.reference, comments=True)
+    writer = par.ParWriter(setup, names, models.model.reference, exported=True)
     engine, best = NativeEngine(setup), setup.start
     # bayes.dat has no column for the position errors.
     scenes = [models.scene(i)._replace(extra_error=best.extra_error) for i in range(1, len(models))]
