@@ -141,7 +141,7 @@ class FarField:
         return layout.as_scene(expand(wiring, layout.members, layout.typical)[0])
 
     def _fill_cell(self, corner: tuple[int, ...]) -> tuple[Floats, Floats]:
-        """The terms at each node, as a matrix times a basis that is small enough to stay in cache."""
+        """The terms at each node, as a matrix times a basis small enough to stay in cache."""
         nodes = np.array(list(product(_NODES, repeat=len(corner))))
         scenes = (self._scene((corner + node) * self.widths) for node in nodes)
         terms = np.array([self.engine.far_terms(scene, self.batch).ravel() for scene in scenes])

@@ -57,6 +57,7 @@ class Posterior:
             for kind, (low, high, _, _) in zip(space.kind, space.prior, strict=True)
             if kind not in (transform.GAUSSIAN, transform.SCATTERED)
         )
+        self._measured = layout.members.parameter[~np.isnan(layout.members.measured)]
         self._pull = np.where(self.circular, 0.0, 1.0)
         self._no_hyper = np.zeros(
             len(layout.wiring.fixed) - sum(a.size for a in layout.setup.start)
@@ -96,18 +97,15 @@ class Posterior:
 
     def residuals(self, u: Floats, softening: float) -> Floats:
         """A vector whose half square is near -`log_density`, and is finite for every u."""
-        point, members = self.point(u), self.layout.members
-        measured = ~np.isnan(members.measured)
-        # Eq. 10 is at most that of a perfect fit without scatter.
-        most = -np.log(2 * np.pi * members.error[measured] ** 2).sum() / 2
-        kinematics = np.sqrt(2 * max(most - point.log_kinematics, 0.0))
+        point = self.point(u)
+        kinematics = point.tape[self._measured, 3:].ravel()
         images = self._engine_at(point).residuals(point.scene, softening)
         core, cut = point.numbers[self.layout.wiring.nested.T]
         overlap = 10 * np.maximum(np.log((1.5 * core + 1e-9) / (cut + 1e-9)), 0).sum()
-        return np.concatenate((images, self._pull * u, [kinematics, overlap]))
+        return np.concatenate((images, self._pull * u, kinematics, [overlap]))
 
     def unmet(self, u: Floats) -> Bools:
-        """Which of `residuals` belong to a family that has lost an image, or to a misplaced core."""
+        """Which of `residuals` belong to a family that lost an image, or to a misplaced core."""
         point, family = self.point(u), self.engine.seen.family
         losing = np.isin(family, family[self.fit_at(point).lost])
         unmet = np.zeros(len(self.residuals(u, 1.0)), dtype=bool)

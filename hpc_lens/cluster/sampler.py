@@ -1,6 +1,7 @@
 """A cluster's posterior as a job for the driver: the engine, the ensemble and the final results."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -11,12 +12,12 @@ from hpc_lens.cluster.model import ClusterModel
 from hpc_lens.cluster.posterior import Posterior
 from hpc_lens.engines.agreement import check_agreement
 from hpc_lens.engines.registry import engine_class
-from hpc_lens.errors import HpcLensError, InputError
+from hpc_lens.errors import InputError
 from hpc_lens.sampling import diagnostics
+from hpc_lens.sampling.batching import Batched
 from hpc_lens.sampling.ensemble import Ensemble, walker_count
 from hpc_lens.sampling.evidence import log_evidence
 from hpc_lens.sampling.hamiltonian import log_responsibilities
-from hpc_lens.sampling.moves import Batched
 from hpc_lens.sampling.optimise import climb
 from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
 from hpc_lens.sampling.warmup import SAMPLING, SEARCH, NoStartError
@@ -30,7 +31,7 @@ class ClusterTarget(Posterior):
     def __init__(self, model: ClusterModel, engine: str) -> None:
         super().__init__(model)
         self.other = None if engine == "native" else engine_class(engine)(self.layout.setup)
-        self.exact = self._by_other_engine if self.other else None
+        self.exact: Callable[[Floats], float] | None = self._by_other_engine if self.other else None
         self.calls = 0
 
     def gradient(self, u: Floats) -> tuple[float, Floats]:
@@ -110,7 +111,7 @@ class ClusterSampler:
         try:
             draws = self.ensemble.advance(steps)
         except NoStartError as error:
-            raise HpcLensError(self._never_made(error.args[0])) from None
+            raise InputError(self._never_made(error.args[0])) from None
         if phase == SEARCH and state["found"].max() > -np.inf:
             state.update(self._best_fit(state["ends"][np.argmax(state["found"])]))
         return draws
@@ -145,7 +146,7 @@ class ClusterSampler:
         mode = np.zeros(len(draws), dtype=np.int64)
         if len(tuning.step) > 1:
             mode = np.array([np.argmax(log_responsibilities(tuning, u, target)) for u in draws])
-        labels, first, counts = np.unique(mode[order], return_index=True, return_counts=True)
+        _, first, counts = np.unique(mode[order], return_index=True, return_counts=True)
         results.update(
             mode_share=counts / len(mode),
             mode_position=theta[order[first]],
@@ -188,5 +189,5 @@ class ClusterSampler:
         return (
             f"none of {len(ends)} searches found a model within the priors that makes every image. "
             + (f"The nearest loses {named}. " if named else "The nearest misses a critical point. ")
-            + "Check those positions and redshifts, widen the priors, or set a penalty for lost images."
+            + "Check the positions and redshifts, widen the priors, or set a lost-image penalty."
         )

@@ -91,10 +91,11 @@ def to_theta(static: tuple, u: Floats) -> tuple[Floats, Floats, Floats, Floats, 
     minus infinity if a core exceeds its cut radius; and Eq. 10, the likelihood of the kinematics.
 
     The tape's columns are d theta / du, and a scattering galaxy's derivatives by the logarithms of
-    the relation and the scatter. For a pair, the first is per unit of radius or of direction.
+    the relation and the scatter. A measured galaxy has Eq. 10's instead, and then two residuals
+    whose squares are that term. For a pair, the first is per unit of radius or of direction.
     """
     space, wiring, members = _unpack(static)
-    theta, tape, log_prior = np.zeros(len(u)), np.zeros((len(u), 3)), 0.0
+    theta, tape, log_prior = np.zeros(len(u)), np.zeros((len(u), 5)), 0.0
     for i in range(len(u)):
         kind, j = space.kind[i], space.partner[i]
         low, high, mean, sd = (
@@ -140,7 +141,11 @@ def to_theta(static: tuple, u: Floats) -> tuple[Floats, Floats, Floats, Floats, 
             else:
                 intrinsic = 0.0 if isnan(scatter) else scatter**2
                 variance, miss = members.error[g] ** 2 + intrinsic, members.measured[g] - sigma
-                log_kinematics -= (miss**2 / variance + log(variance)) / 2 + LN_SQRT_2PI
+                widening = log(variance / members.error[g] ** 2)
+                log_kinematics -= (miss**2 / variance + widening) / 2
+                log_kinematics -= log(members.error[g]) + LN_SQRT_2PI
+                tape[i, 3] = miss / sqrt(variance)
+                tape[i, 4] = sqrt(widening)
                 tape[i, 1] = sigma * miss / variance
                 tape[i, 2] = intrinsic * (miss**2 / variance - 1) / variance
     numbers, rows_tape, fits = expand(wiring, members, theta)

@@ -3,36 +3,30 @@
 from functools import partial
 from math import ceil
 
-import emcee
 import numpy as np
 
-from hpc_lens.arrays import Floats
 from hpc_lens.errors import EngineError, InputError
-from hpc_lens.sampling.hamiltonian import MOST_LEAPS, Tuning, point_at, transition
-from hpc_lens.sampling.moves import Batched, Counting, HamiltonianMove, StretchMove, score, walk
+from hpc_lens.sampling.batching import Batched, Counting
+from hpc_lens.sampling.hamiltonian import MOST_LEAPS, Tuning
 from hpc_lens.sampling.protocol import Draws, Pool, Shared, State, stream
 from hpc_lens.sampling.target import Target
+from hpc_lens.sampling.walking import disperse, score, walk
 from hpc_lens.sampling.warmup import DISPERSAL, LEAPS_PER_PIECE, SAMPLING, WarmUp
 
-CHAINS = 8
+CHAINS = 8  # the default walkers, and the fewest chains in warm-up
+CROWD = 64  # walkers
 
 
 def walker_count(moves: str, size: int, walkers: int | None) -> int:
     """How many walkers to use on `size` parameters, given what the user asked for."""
     if moves not in ("hmc", "stretch"):
         raise InputError(f"moves must be hmc or stretch for a cluster, not {moves!r}")
-    least, default = (2, CHAINS) if moves == "hmc" else (max(2 * size, 4), 2 * size + 8)
+    least, default = 2, CHAINS
+    if moves == "stretch":
+        least, default = max(2 * size, 4), 2 * size + 8
     if walkers is not None and walkers < least:
         raise InputError(f"{moves} needs at least {least} walkers here, not {walkers}")
     return walkers or default
-
-
-def _disperse(shared: Shared[Target], tuning: Shared[Tuning], task: tuple) -> Floats:
-    rng, u, count = task
-    point = point_at(shared.get(), u)
-    for _ in range(count):
-        point, _ = transition(shared.get(), tuning.get(), point, rng)
-    return point.u
 
 
 class Ensemble:
@@ -74,10 +68,11 @@ class Ensemble:
         walkers = state["walker"][np.arange(self.walkers) % len(state["walker"])]
         tasks = [(stream(self.seed, DISPERSAL, done, w), u, count) for w, u in enumerate(walkers)]
         pool = Batched(self.pool)
-        walkers = np.array(pool.map(partial(_disperse, self.target, tuning), tasks))
+        walkers = np.array(pool.map(partial(disperse, self.target, tuning), tasks))
         state.update(walker=walkers, dispersed=np.array(done + count))
         if done + count >= length:
-            log_density, blobs = map(np.array, zip(*pool.map(partial(score, self.target), walkers)))
+            scores = pool.map(partial(score, self.target), walkers)
+            log_density, blobs = map(np.array, zip(*scores, strict=True))
             allowed = log_density > -np.inf
             if allowed.all():
                 state.update(log_density=log_density, blobs=blobs, steps=np.array(0))
@@ -88,9 +83,14 @@ class Ensemble:
                 raise EngineError("the engine rejects every model that the warm-up accepts")
 
     def _sample(self, tuning: Shared[Tuning], steps: int) -> Draws:
+        import emcee  # it loads scipy.stats, which the workers can do without
+
+        from hpc_lens.sampling.moves import HamiltonianMove, StretchMove
+
         state, first = self.state, int(self.state["steps"])
-        # Each call of a costly density should buy an independent draw.
-        repeats = 1 + ceil(float(state["memory"])) if self.target.get().exact else 1
+        # A step that costs an exact density, or much of the master's time, should be independent.
+        costly = self.target.get().exact or self.walkers > CROWD
+        repeats = 1 + ceil(min(float(state["memory"]), 50)) if costly else 1
         move = (
             HamiltonianMove(
                 partial(walk, self.target, tuning, repeats), self.seed, range(first, first + steps)
@@ -105,11 +105,11 @@ class Ensemble:
             pool=self.pool if self.moves == "hmc" else Batched(self.pool),
             moves=move,
         )
-        now = emcee.State(state["walker"], log_prob=state["log_density"], blobs=state["blobs"])
+        start = emcee.State(state["walker"], log_prob=state["log_density"], blobs=state["blobs"])
         blobs, log_density, accepted = [], [], []
-        before = now.coords
+        before = start.coords
         for now in sampler.sample(
-            now, iterations=steps, store=False, skip_initial_state_check=True
+            start, iterations=steps, store=False, skip_initial_state_check=True
         ):
             blobs.append(now.blobs.copy())
             log_density.append(now.log_prob.copy())

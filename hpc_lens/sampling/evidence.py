@@ -1,4 +1,4 @@
-"""The evidence by bridge sampling (Meng & Wong 1996), between the draws and Gaussians fitted to them."""
+"""The evidence by bridge sampling (Meng & Wong 1996), from Gaussians fitted to the draws."""
 
 from collections.abc import Callable
 

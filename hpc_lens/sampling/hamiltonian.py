@@ -5,7 +5,7 @@ of Gaussians fitted in warm-up (Pompe, Holmes & Latuszynski 2020). The marginal 
 however poor those Gaussians are.
 """
 
-from math import exp, log
+from math import exp, inf, log, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from hpc_lens.arrays import Floats
 from hpc_lens.sampling.target import Target, offset
 
 MOST_LEAPS = 300
-DIVERGED = 50.0  # a change of energy in one leap from which no trajectory recovers
+MOST_BOUNCES = 2
 
 
 class Tuning(NamedTuple):
@@ -36,56 +36,91 @@ class Point(NamedTuple):
     force: Floats
 
 
-class Transition(NamedTuple):
-    point: Point
-    accepted: bool
-    accuracy: float
-    """The acceptance probability where the trajectory last stood inside the walls."""
+class Trajectory(NamedTuple):
+    end: Point
+    acceptance: float
+    """The probability with which the end must be accepted."""
     leaps: int
+    time: float
+    """Spent on new ground, during which it met the walls with these unit `normals`."""
+    normals: list[Floats]
 
 
 def point_at(target: Target, u: Floats) -> Point:
     return Point(u, *target.gradient(u))
 
 
-def trajectory(
-    target: Target, tuning: Tuning, mode: int, start: Point, rng: np.random.Generator
-) -> Transition:
-    """Leapfrog for a random time, and accept or reject the end."""
-    factor, step = tuning.factor[mode], tuning.step[mode] * rng.uniform(*JIT)
-    leaps = min(1 + int(tuning.duration[mode] * rng.uniform(0.6, 1.4) / step), MOST_LEAPS)
-    momentum = rng.standard_normal(len(start.u))
-    first = energy = momentum @ momentum / 2 - start.log_density
-    u, kick, outside = start.u, step / 2 * (start.force @ factor), 0
-    for leap in range(1, leaps + 1):
-        momentum += kick
-        u = u + factor @ (step * momentum)
+def _leap(
+    target: Target,
+    factor: Floats,
+    step: float,
+    start: Point,
+    momentum: Floats,
+    normals: list[Floats],
+) -> tuple[Point, Floats] | None:
+    """One leapfrog step, or as many as it takes to bounce back from a wall. None if it cannot.
+
+    Beyond a wall the momentum is mirrored between the two half kicks. For any normal that depends
+    on position alone, that is reversible and keeps volume.
+    """
+    u, kick = start.u, (step / 2) * start.force.dot(factor)
+    for attempt in range(MOST_BOUNCES + 1):
+        momentum = momentum + kick
+        u = u + step * factor.dot(momentum)
         log_density, force = target.gradient(u)
-        kick = step / 2 * (force @ factor)
+        kick = (step / 2) * force.dot(factor)
         momentum += kick
-        if log_density > -np.inf:
-            before, energy, outside = energy, momentum @ momentum / 2 - log_density, 0
-            if not abs(energy - before) < DIVERGED:
-                return Transition(start, False, 0.0, leap)
-        else:
-            normal, outside = target.wall_normal() @ factor, outside + 1
-            if outside > MOST_OUTSIDE or not 0 < normal @ normal + 0 * (kick @ kick) < np.inf:
+        if log_density > -inf:
+            return Point(u, log_density, force), momentum
+        normal = target.wall_normal().dot(factor)
+        if not (0 < normal.dot(normal) < inf and kick.dot(kick) < inf):
+            break
+        normal /= np.linalg.norm(normal)
+        momentum -= 2 * momentum.dot(normal) * normal
+        normals += [normal] * (attempt == 0)
+    return None
+
+
+def trajectory(
+    target: Target, tuning: Tuning, mode: int, step: float, start: Point, rng: np.random.Generator
+) -> Trajectory:
+    """Leap for a random time. Where a leap fails or breaks the energy, turn back.
+
+    Turning back retraces known points at no cost, and it is as reversible as going on. So one bad
+    leap costs part of a long trajectory instead of all of it.
+    """
+    leaps = min(1 + int(tuning.duration[mode] * rng.uniform(0.6, 1.4) / step), MOST_LEAPS)
+    # The change of energy that one leap may make. It is random, so that no jump is a wall for ever.
+    tolerated = 1.5 + 0.3 * sqrt(len(start.u)) * step**2 + rng.exponential(1.5)
+    momentum, normals = rng.standard_normal(len(start.u)), list[Floats]()
+    origin = start, momentum.dot(momentum) / 2 - start.log_density
+    arms, left = ([origin], [origin]), leaps  # forwards and backwards in time
+    for arm, heading in zip(arms, (momentum, -momentum), strict=True):
+        while left > 0:
+            point, energy = arm[-1]
+            landing = _leap(target, tuning.factor[mode], step, point, heading, normals)
+            left -= 1
+            if landing is not None:
+                point, heading = landing
+                change = heading.dot(heading) / 2 - point.log_density - energy
+            if landing is None or not abs(change) < tolerated:
+                left -= len(arm) - 1
                 break
-            momentum -= 2 * (momentum @ normal) / (normal @ normal) * normal
-    accuracy = (
-        exp(min(first - energy, 0))
-        if outside <= MOST_OUTSIDE
-        else OUT * exp(min(first - energy, 0))
-    )
-    accepted = not outside and rng.random() < accuracy
-    return Transition(
-        Point(u, log_density, force) if accepted else start, accepted, accuracy, leaps
-    )
+            arm.append((point, energy + change))
+
+    # The walk goes out along the orbit, pauses to turn at each end, and comes back.
+    orbit = arms[1][:0:-1] + arms[0]
+    place = (len(arms[1]) - 1 + leaps) % (2 * len(orbit))
+    end, energy = orbit[min(place, 2 * len(orbit) - 1 - place)]
+    return Trajectory(end, exp(min(origin[1] - energy, 0)), leaps, step * len(orbit), normals)
 
 
-MOST_OUTSIDE = 3
-OUT = 0.5
-JIT = (0.5, 1.3)
+def _move(
+    target: Target, tuning: Tuning, mode: int, start: Point, rng: np.random.Generator
+) -> tuple[Point, bool]:
+    # Some trajectories take short steps, to get in and out of stiff corners.
+    path = trajectory(target, tuning, mode, tuning.step[mode] * rng.uniform(0.55, 1.15), start, rng)
+    return (path.end, path.end is not start) if rng.random() < path.acceptance else (start, False)
 
 
 def whitened(tuning: Tuning, u: Floats, target: Target) -> Floats:
@@ -114,11 +149,11 @@ def transition(
     """One reversible step, and whether it moved."""
     modes = len(tuning.step)
     if modes == 1:
-        return trajectory(target, tuning, 0, start, rng)[:2]
+        return _move(target, tuning, 0, start, rng)
     before = log_responsibilities(tuning, start.u, target)
     mode = other = int(np.argmax(before + rng.gumbel(size=modes)))
     if rng.random() < 0.5:
-        end, moved = trajectory(target, tuning, mode, start, rng)[:2]
+        end, moved = _move(target, tuning, mode, start, rng)
         odds = 0.0
     else:  # to the corresponding place in another mode
         other = (mode + int(rng.integers(1, modes))) % modes

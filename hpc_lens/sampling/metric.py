@@ -14,13 +14,18 @@ class Sums(NamedTuple):
     position: Floats
     position_square: Floats
     force_square: Floats
+    time: Floats
+    normal_square: Floats
+    """Of the walls that trajectories met in that time."""
 
     @classmethod
     def zeros(cls, modes: int, size: int) -> "Sums":
-        squares = np.zeros((2, modes, size, size))
-        return cls(np.zeros(modes), np.zeros((modes, size)), *squares)
+        square = modes, size, size
+        return cls(*map(np.zeros, (modes, (modes, size), square, square, modes, square)))
 
-    def add(self, mode: int, positions: Floats, forces: Floats) -> None:
+    def add(
+        self, mode: int, positions: Floats, forces: Floats, normals: Floats, time: float
+    ) -> None:
         # Forces diverge where two images merge, and a few would swamp all the others.
         lengths = np.linalg.norm(forces, axis=1, keepdims=True)
         forces = forces * np.minimum(1, 2 * np.median(lengths) / (lengths + 1e-300))
@@ -28,6 +33,8 @@ class Sums(NamedTuple):
         self.position[mode] += positions.sum(axis=0)
         self.position_square[mode] += positions.T @ positions
         self.force_square[mode] += forces.T @ forces
+        self.time[mode] += time
+        self.normal_square[mode] += normals.T @ normals
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
@@ -38,17 +45,17 @@ def _power(matrix: Floats, exponent: float) -> Floats:
 def reshape(sums: Sums, mode: int) -> tuple[Floats, Floats, Floats]:
     """The mean, the covariance, and a factor of the new inverse mass matrix, in the sums' frame.
 
-    That matrix is the geometric mean of the positions' covariance and the forces' inverse one.
-    For a Gaussian it is exact as soon as the draws span the space, however correlated they are
-    (Seyboldt, Carlson & Carpenter, the `nutpie` sampler).
+    That matrix lies a third of the way, geometrically, from the positions' covariance to the
+    inverse of the forces'. The two agree for a Gaussian, where their errors partly cancel. In a
+    curved valley the first is its length, which sets how far to go, and the second its width, which
+    sets how long a step may be.
     """
     count, size = sums.count[mode], sums.position.shape[1]
     mean, old = sums.position[mode] / count, (5 + size / 10) * np.eye(size)
     weight = count + old[0, 0]
     covariance = (sums.position_square[mode] - count * np.outer(mean, mean) + old) / weight
     root = _power(covariance, 0.5)
-    stiffness = root @ (sums.force_square[mode] + old) @ root / weight
-    return mean, covariance, root @ _power(stiffness, -EXPO)
-
-
-EXPO = 0.25
+    # Forces do not feel walls. A slab that is hit at this rate has the variance 1 / (6 pi rate^2).
+    rate = sums.normal_square[mode] / sums.time[mode]
+    stiffness = root @ ((sums.force_square[mode] + old) / weight + 6 * np.pi * rate @ rate) @ root
+    return mean, covariance, root @ _power(stiffness, -0.17)

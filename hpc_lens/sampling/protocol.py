@@ -1,6 +1,6 @@
 """What the driver asks of a sampler, whatever it samples."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -56,7 +56,7 @@ class History(Protocol):
 class Sampler(Protocol):
     """Its draws depend on its seed alone: not on the pool, nor on how `advance` divides them."""
 
-    names: Sequence[str]
+    names: list[str]
     walkers: int
     bounds: Floats
     """(parameters, 2): prior edges that a posterior should not pile against, or infinities."""

@@ -20,9 +20,9 @@ from hpc_lens.sampling.target import Target, offset
 
 SEARCH, WINDOWS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of their random streams
 
-ACCURACY = 0.8  # the acceptance rate that the step size aims for
+JITTER = 1.6  # trial step sizes are within this factor of the present one
 LEAPS_PER_PIECE = 1500
-MOST_WINDOWS = 7
+MOST_WINDOWS, LEAPS_PER_CHAIN = 9, 25_000  # past either, the warm-up ends even if it mixes badly
 MOST_MODES = 4
 NEGLIGIBLE = 10.0  # a mode whose ln(mass) seems this far below another's is dropped
 
@@ -37,7 +37,11 @@ class Stint(NamedTuple):
     positions: Floats
     forces: Floats
     log_density: Floats
-    step: float
+    trials: Floats
+    """For each trajectory, the jitter of its step size, its squared jump per gradient, and its
+    acceptance if it never had to turn back."""
+    normals: Floats
+    time: float
 
 
 def _explore(target: Shared[Target], task: tuple) -> tuple[Floats, float]:
@@ -45,17 +49,38 @@ def _explore(target: Shared[Target], task: tuple) -> tuple[Floats, float]:
 
 
 def _adapt(target: Shared[Target], task: tuple) -> Stint:
-    """Run one chain in one mode, while its step size follows its accuracy."""
-    rng, tuning, u, count, done = task
-    point, rows, log_steps = point_at(target.get(), u), [], []
-    for index in range(count):
-        point, _, accuracy, _ = trajectory(target.get(), tuning, 0, point, rng)
-        step = tuning.step * np.exp((accuracy - ACCURACY) * 2 / np.sqrt(4 + 2 * (done + index)))
-        tuning = tuning._replace(step=np.clip(step, 1e-4, 1.5))
-        rows.append(point)
-        log_steps.append(np.log(tuning.step[0]))
-    positions, log_density, forces = map(np.array, zip(*rows, strict=True))
-    return Stint(positions, forces, log_density, float(np.exp(np.mean(log_steps[count // 2 :]))))
+    """Run one chain in one mode, and try a range of step sizes on the way."""
+    rng, tuning, u, count = task
+    point, points, trials, normals, time = point_at(target.get(), u), [], [], [], 0.0
+    whiten = np.linalg.inv(tuning.factor[0])
+    for _ in range(count):
+        jitter = rng.uniform(-1, 1)
+        step = tuning.step[0] * JITTER**jitter
+        path = trajectory(target.get(), tuning, 0, step, point, rng)
+        jump = whiten @ (path.end.u - point.u)
+        ease = path.acceptance * (path.time > path.leaps * step)
+        trials.append((jitter, path.acceptance * (jump @ jump) / path.leaps, ease))
+        point = path.end if rng.random() < path.acceptance else point
+        points.append(point)
+        normals, time = normals + path.normals, time + path.time
+    positions, log_density, forces = map(np.array, zip(*points, strict=True))
+    return Stint(
+        positions, forces, log_density, np.array(trials), np.reshape(normals, (-1, len(u))), time
+    )
+
+
+def _better_step(step: float, trials: Floats, gain: float) -> float:
+    """Climb the squared jump per gradient.
+
+    An acceptance rate would not serve: walls and jumps in the density lower it at any step size.
+    """
+    jitter, score, ease = trials.T
+    if ease.mean() > 0.9:
+        return min(step * JITTER, 1.5)
+    if not score.any():
+        return step / 4
+    slope = (np.average(jitter, weights=score) - jitter.mean()) / (jitter.var() + 1e-9)
+    return min(step * JITTER ** np.clip(gain * slope, -1.5, 1.5), 1.5)
 
 
 class WarmUp:
@@ -94,8 +119,9 @@ class WarmUp:
             rng = stream(self.seed, SEARCH, start)
             parent = search.choose_parent(state["found"], rng)
             tasks.append((rng, None if parent is None else state["ends"][parent]))
-        ends, found = zip(*pool.map(partial(_explore, self.shared), tasks), strict=True)
-        ends, found = np.vstack([state["ends"], *ends]), np.append(state["found"], found)
+        results = pool.map(partial(_explore, self.shared), tasks)
+        ends = np.vstack([state["ends"], *(end for end, _ in results)])
+        found = np.append(state["found"], [value for _, value in results])
         settled = search.is_settled(found)
         if settled and found.max() == -np.inf:
             raise NoStartError(ends)
@@ -103,7 +129,9 @@ class WarmUp:
         if settled:
             centres, factors = search.distinct_modes(self.target, ends, found, MOST_MODES)
             mode = np.arange(self.chains) % len(centres)
-            state.update(phase=np.array(WINDOWS), walker=centres[mode], mode=mode)
+            state.update(
+                phase=np.array(WINDOWS), walker=centres[mode], mode=mode, leaps=np.array(0)
+            )
             step = np.full(len(centres), 0.5 * self.size**-0.25)
             self._open_window(0, Tuning(centres, factors, factors, step, np.full_like(step, 1.5)))
 
@@ -119,26 +147,28 @@ class WarmUp:
     def _run_piece(self, pool: Pool) -> None:
         state, tuning = self.state, self.tuning
         window, done, modes = int(state["window"]), int(state["done"]), state["mode"]
-        length = max(ceil((80 + self.size) * 1.7**window / self.chains), 10)
+        length = max(ceil((100 + self.size) * 1.7**window / self.chains), 10)
         leaps = np.minimum(1 + tuning.duration / tuning.step, MOST_LEAPS).max()
-        count = min(length - done, ceil(LEAPS_PER_PIECE / leaps))
+        count = min(length - done, ceil(LEAPS_PER_PIECE / leaps), ceil(length / 4))
         tasks = [
-            (stream(self.seed, WINDOWS, window, done, chain), _only(tuning, [mode]), u, count, done)
+            (stream(self.seed, WINDOWS, window, done, chain), _only(tuning, [mode]), u, count)
             for chain, (mode, u) in enumerate(zip(modes, state["walker"], strict=True))
         ]
         stints = pool.map(partial(_adapt, self.shared), tasks)
 
         sums = Sums(*(state[name] for name in Sums._fields))
-        steps = np.array([stint.step for stint in stints])
         for mode, factor in enumerate(tuning.factor):
             chains = np.flatnonzero(modes == mode)
-            away = np.vstack([stints[chain].positions for chain in chains])
-            away = np.linalg.solve(
-                factor, offset(away, tuning.centre[mode], self.target.circular).T
-            ).T
-            sums.add(mode, away, np.vstack([stints[chain].forces for chain in chains]) @ factor)
+            positions, forces, _, trials, normals, time = zip(
+                *(stints[c] for c in chains), strict=True
+            )
+            away = offset(np.vstack(positions), tuning.centre[mode], self.target.circular)
+            away = np.linalg.solve(factor, away.T).T
+            sums.add(mode, away, np.vstack(forces) @ factor, np.vstack(normals), sum(time))
             state["chain_position"][chains] += away.reshape(len(chains), count, -1).sum(axis=1)
-            tuning.step[mode] = np.median(steps[chains])
+            gain = 2.5 * count / (done + count + 50 / len(chains))
+            tuning.step[mode] = _better_step(tuning.step[mode], np.vstack(trials), gain)
+        state["leaps"] = np.array(state["leaps"] + int(count * leaps))
         state["chain_log_density"] += [stint.log_density.sum() for stint in stints]
         state.update(
             walker=np.array([s.positions[-1] for s in stints]), done=np.array(done + count)
@@ -148,35 +178,29 @@ class WarmUp:
 
     def _close_window(self, window: int, length: int, sums: Sums) -> None:
         state, tuning = self.state, self.tuning
-        level, shapes, mass, memory = state["chain_log_density"] / length, [], [], 1.0
+        level, shapes, mass, memories = state["chain_log_density"] / length, [], [], []
         for mode, (centre, _, factor, step, _) in enumerate(zip(*tuning, strict=True)):
             chains = state["mode"] == mode
             mean, covariance, change = reshape(sums, mode)
-            reach = np.linalg.norm(np.linalg.solve(change, np.linalg.cholesky(covariance)), 2)
             spread = np.linalg.cholesky(factor @ covariance @ factor.T)
-            shapes.append((centre + factor @ mean, spread, factor @ change, step, REACH(reach)))
-            mass.append(np.median(level[chains]) + np.linalg.slogdet(factor @ change)[1])
-            # Chain means scatter by memory / length of the variance, for autocorrelation time memory.
+            # A chain's mean has memory / length of the variance, for autocorrelation time memory.
             between = np.var(state["chain_position"][chains] / length @ factor.T, axis=0, ddof=1)
-            ratios = between / (spread**2).sum(axis=1)
-            memory = max(memory, length * np.quantile(ratios, 0.9))
-            if DEBUG:
-                print(
-                    "window",
-                    window,
-                    "mode",
-                    mode,
-                    "len",
-                    length,
-                    "step %.3f reach %.1f mem %.1f mass %.1f"
-                    % (step, reach, length * np.quantile(ratios, 0.9), mass[-1]),
-                    level[chains].round(0),
-                    flush=True,
-                )
+            memory = max(1.0, length * np.quantile(between / (spread**2).sum(axis=1), 0.95))
+            # A quarter of the longest oscillation, and more where the chains still diffuse.
+            longest = np.linalg.norm(np.linalg.solve(change, np.linalg.cholesky(covariance)), 2)
+            duration = longest * np.clip(memory**0.2, 1.3, 2.0)
+            shapes.append((centre + factor @ mean, spread, factor @ change, step, duration))
+            mass.append(np.median(level[chains]) + np.linalg.slogdet(factor @ change)[1])
+            memories.append(memory)
         tuning = Tuning(*map(np.array, zip(*shapes, strict=True)))
         tuning = self._regroup(tuning, np.array(mass), level, drop=window >= 2)
-        state["memory"] = np.array(memory)
-        if window + 1 == MOST_WINDOWS or (window >= 3 and length > 12 * memory):
+        state["memory"] = np.array(max(memories))
+        mixed = length > 12 * state["memory"]
+        if (
+            window + 1 == MOST_WINDOWS
+            or (window >= 2 and mixed)
+            or (window >= 4 and state["leaps"] > LEAPS_PER_CHAIN)
+        ):
             state.update(tuning._asdict(), phase=np.array(DISPERSAL))
             for name in Sums._fields:
                 del state[name]
@@ -218,7 +242,3 @@ class WarmUp:
 
 def _only(tuning: Tuning, modes: list[int]) -> Tuning:
     return Tuning(*(field[modes] for field in tuning))
-
-
-DEBUG = False
-REACH = lambda r: 1.3 * r

@@ -115,26 +115,31 @@ def seed_adjoint(
 
 @nested
 def seed_caustic(
-    seen: Observed, sources: Sources, lost: Bools
+    planes: Planes, patches: Patches, seen: Observed, sources: Sources, rays: Floats, lost: Bools
 ) -> tuple[Floats, Floats, Ints, float]:
-    """As `seed_adjoint`, for roughly how far the first source to lose images is past its caustic.
+    """As `seed_adjoint`, for how far the first source to lose an image is beyond its caustic.
 
-    That is its offset from where those images' observed positions trace to, across the caustic.
+    The change of the source's weights is left out.
     """
     first = 0
     while not lost[first]:
         first += 1
     family = seen.family[first]
-    image = np.arange(seen.first[family], seen.first[family + 1])
-    m = inverse(load(sources.rays, JACOBIAN, first))
+    image = np.arange(seen.first[family], seen.first[family + 1] + 1)
+    image[-1] = first
+    fold = new_rays(planes, 1)
+    for row in range(SOURCE_K, THETA + 2):
+        fold[row, 0] = rays[row, first]
+    trace_images(planes, patches, fold, image[-1:])
+    m = inverse(load(fold, JACOBIAN, 0))
     m = product(transpose(m), m)
-    nx, ny = (m[0], m[2]) if m[0] > m[3] else (m[1], m[3])  # near the most magnified direction
-    seeds, v, count = np.empty((len(sources.rays), len(image))), np.empty((2, len(image))), 0
-    for i in image:
-        count += lost[i]
+    nx, ny = (m[0], m[2]) if m[0] > m[3] else (m[1], m[3])  # the direction that is magnified most
+
+    seeds, v = new_rays(planes, len(image)), np.empty((2, len(image)))
     for ray, i in enumerate(image):
-        x, y = apply(product(load(sources.weight, 0, i), load(sources.spread, 0, family)), nx, ny)
-        v[0, ray], v[1, ray] = x - nx * lost[i] / count, y - ny * lost[i] / count
+        share = product(load(sources.weight, 0, i), load(sources.spread, 0, family))
+        last = ray == len(image) - 1
+        v[0, ray], v[1, ray] = (-nx, -ny) if last else apply(share, nx, ny)
         for row in range(len(seeds)):
-            seeds[row, ray] = sources.rays[row, i]
+            seeds[row, ray] = fold[row, 0] if last else sources.rays[row, i]
     return seeds, v, image, 0.0

@@ -47,7 +47,7 @@ class Lens:
         self.z_main = setup.z_main
 
         forms = [_form(component, row) for component, row in zip(components, table, strict=True)]
-        moving = setup.varying.table[:, :4].any(axis=1)
+        moving = setup.varying.table[:, :4].sum(axis=1) > 0
         aside = np.full(len(forms), -1)
         for index, rows in enumerate(apart):
             aside[rows] = index
@@ -124,7 +124,7 @@ class Lens:
 
     def trace(self, x: Floats, y: Floats, z: float | Floats | None) -> Rays:
         """Follow rays through every plane to the source redshift."""
-        shape = np.broadcast_shapes(np.shape(x), np.shape(y), np.shape(z))
+        shape = np.broadcast_shapes(np.shape(x), np.shape(y), np.asarray(z).shape)
         bundle = self.shoot(x, y, self.source_k(z))
         beta_x, beta_y = bundle[: rays.JACOBIAN].reshape(2, *shape)
         return Rays(beta_x, beta_y, bundle[rays.JACOBIAN : rays.SOURCE_K].T.reshape(*shape, 2, 2))
@@ -151,7 +151,7 @@ class Lens:
 
     def arrival_time(self, x: Floats, y: Floats, z: float | Floats | None) -> Floats:
         """Days by which the ray through each point trails an unlensed ray from its source."""
-        shape = np.broadcast_shapes(np.shape(x), np.shape(y), np.shape(z))
+        shape = np.broadcast_shapes(np.shape(x), np.shape(y), np.asarray(z).shape)
         return self.travel_time(self.shoot(x, y, self.source_k(z))).reshape(shape)
 
     def travel_time(self, bundle: Floats) -> Floats:

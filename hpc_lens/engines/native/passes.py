@@ -1,4 +1,4 @@
-"""The compiled entry points of the likelihood. Each is one call, since calls from Python are dear."""
+"""The compiled entry points of the likelihood. They are few, since calls from Python are dear."""
 
 from typing import NamedTuple
 
@@ -72,7 +72,9 @@ def backward(
     """
     rest, patches, seen = _unpack(fixtures)
     if across_caustic:
-        seeds, v, image, by_variance = seed_caustic(seen, Sources(*sources), left_out)
+        seeds, v, image, by_variance = seed_caustic(
+            rest, patches, seen, Sources(*sources), rays, left_out
+        )
     else:
         seeds, v, image, by_variance = seed_adjoint(
             rest, patches, seen, Sources(*sources), rays, left_out, pull

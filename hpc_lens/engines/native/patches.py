@@ -1,6 +1,6 @@
 """A batch of many galaxies, as seen from the small patch of sky around each observed image.
 
-There, the NEAR galaxies that matter most are exact, and all others add up to a polynomial potential.
+There, the NEAR galaxies that matter most are exact, and all others make a polynomial potential.
 Whoever owns the batch keeps that polynomial up to date, far more cheaply than by a sum over
 galaxies. A ray that leaves its patch meets every galaxy again.
 

@@ -34,15 +34,16 @@ REACH = 3.0  # arcsec
 
 @nested
 def _newton(
-    planes: Planes, patches: Patches, seen: Observed, sources: Sources, rays: Floats, pending: Bools, shun: Floats,
-    tolerance: float,
+    planes: Planes, patches: Patches, seen: Observed, sources: Sources, rays: Floats,
+    pending: Bools, marks: Floats, tolerance: float,
 ) -> None:  # fmt: skip
     """Move the pending rays, which are traced, and clear the flag of each that converges.
 
-    A ray is kept from the solution in its column of `shun`, if finite, by deflation.
+    The first two rows of `marks` are a solution that each ray is kept from, by deflation, unless
+    infinite. The others note where it crossed a critical line nearest to its source, and how near.
     """
     n = len(pending)
-    active, previous, count = np.empty(n, np.int64), np.empty((5, n)), 0
+    active, previous, count = np.empty(n, np.int64), np.empty((7, n)), 0
     for i in range(n):
         active[count] = i
         count += pending[i]
@@ -52,16 +53,22 @@ def _newton(
             i = active[a]
             jacobian = load(rays, JACOBIAN, i)
             m = inverse(jacobian)
-            dx, dy = apply(m, *shortfall(sources, rays, i, seen.family[i]))
+            sx, sy = shortfall(sources, rays, i, seen.family[i])
+            dx, dy = apply(m, sx, sy)
             squared, bend = dx * dx + dy * dy, 1e4
             if step:  # the relative change of the Jacobian per arcsec, over the last step
                 change = add(product(m, load(previous, 0, i)), diagonal(-1.0))
                 bend = 0.05 + sqrt(dot(change, change) / previous[4, i])
+                back = 1 / (1 - det(load(previous, 0, i)) / det(jacobian))
+                if 0 < back < 1 and sx * sx + sy * sy < marks[4, i]:
+                    marks[2, i] = rays[THETA, i] - back * previous[5, i]
+                    marks[3, i] = rays[THETA + 1, i] - back * previous[6, i]
+                    marks[4, i] = sx * sx + sy * sy
             if min(bend, 1e4) * squared < tolerance:  # this step leaves an error of half that
                 nudge(planes, rays, i, dx, dy)
                 pending[i] = False
             elif squared < np.inf:
-                cut, ex, ey = 1.0, rays[THETA, i] - shun[0, i], rays[THETA + 1, i] - shun[1, i]
+                cut, ex, ey = 1.0, rays[THETA, i] - marks[0, i], rays[THETA + 1, i] - marks[1, i]
                 if abs(ex) < np.inf:
                     cut = 1 / (1 + (dx * ex + dy * ey) / (ex * ex + ey * ey))
                 if cut * cut * squared > LONGEST_STEP**2:
@@ -69,6 +76,7 @@ def _newton(
                 rays[THETA, i] += cut * dx
                 rays[THETA + 1, i] += cut * dy
                 store(previous, 0, i, jacobian)
+                previous[5, i], previous[6, i] = cut * dx, cut * dy
                 previous[4, i], active[going] = cut * cut * squared, i
                 going += 1
         count = going
@@ -122,13 +130,16 @@ def _aim_past_sibling(seen: Observed, sources: Sources, rays: Floats, lost: Bool
 def solve(
     planes: Planes, patches: Patches, seen: Observed, sources: Sources, tolerance: float
 ) -> tuple[Floats, Bools, Floats]:
-    """The rays through the model's images, which are lost, and each chi2 (zero if lost)."""
+    """The rays through the model's images, which are lost, and each chi2 (zero if lost).
+
+    A lost image's ray holds a position alone: about where it would appear, on a critical line.
+    """
     n = len(seen.family)
-    rays, lost, shun = sources.rays.copy(), np.ones(n, np.bool_), np.full((2, n), np.inf)
+    rays, lost, marks = sources.rays.copy(), np.ones(n, np.bool_), np.full((5, n), np.inf)
     pending, doubtful = np.ones(n, np.bool_), np.zeros(len(seen.first), np.bool_)
     for look in range(2):
         tried = pending.copy()
-        _newton(planes, patches, seen, sources, rays, pending, shun, tolerance)
+        _newton(planes, patches, seen, sources, rays, pending, marks, tolerance)
         for i in range(n):
             if not tried[i]:
                 continue
@@ -148,7 +159,11 @@ def solve(
             )
             pending[i] = sibling >= 0
             if pending[i]:
-                again, shun[0, i], shun[1, i] = True, rays[THETA, sibling], rays[THETA + 1, sibling]
+                again, marks[0, i], marks[1, i] = (
+                    True,
+                    rays[THETA, sibling],
+                    rays[THETA + 1, sibling],
+                )
                 one = new_rays(planes, 1)
                 for row in range(SOURCE_K, THETA + 2):
                     one[row, 0] = rays[row, i]
@@ -168,4 +183,7 @@ def solve(
                 for row in range(len(rays)):
                     rays[row, i], rays[row, j] = rays[row, j], rays[row, i]
         chi2[i] = 0.0 if lost[i] else _chi2(seen, sources, i, rays, i)
+        for axis in range(2 if lost[i] else 0):
+            crossed = marks[4, i] < np.inf
+            rays[THETA + axis, i] = marks[2 + axis, i] if crossed else seen.position[axis, i]
     return rays, lost, chi2
