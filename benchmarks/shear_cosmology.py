@@ -1,6 +1,6 @@
 """Cosmology from shear: the theory against pyccl, and the second step against the direct fit.
 
-python benchmarks/shear_cosmology.py [SEED ...]
+python benchmarks/shear_cosmology.py [shear] [shear-cutout]
 """
 
 import os
@@ -47,8 +47,8 @@ def theory_error(run: Run, points: int = 12) -> float:
     return worst
 
 
-def compare(seed: int, folder: Path) -> None:
-    write_example("shear", folder, seed)
+def compare(example: str, folder: Path) -> None:
+    write_example(example, folder, seed=10)
     theory = folder / "cosmology.toml"
     theory.write_text(theory.read_text().replace("w = -1.0", "w = [-2.0, -0.5]"))
     direct = hpc_lens.sample(theory, folder / "direct.h5", steps=300, **OPTIONS)
@@ -57,14 +57,14 @@ def compare(seed: int, folder: Path) -> None:
     second = hpc_lens.sample(hpc_lens.second_step(spectra, theory), folder / "second.h5", **OPTIONS)
     a, b = direct.statistics, second.statistics
     for i, name in enumerate(direct.names):
-        fits = ", ".join(f"{s['mean'][i]:.3f} +- {s['sd'][i]:.3f}" for s in (a, b))
-        show(f"Mock {seed}, {name} = {direct.truth[name]:g}: direct, second", fits)
+        fits = " direct, ".join(f"{s['mean'][i]:.3f} +- {s['sd'][i]:.3f}" for s in (a, b))
+        show(f"{example}, {name} = {direct.truth[name]:g}", fits + " second")
         offset = (b["mean"][i] - a["mean"][i]) / a["sd"][i]
         error = np.sqrt(1 / a["ess"][i] + 1 / b["ess"][i])
         show("  their difference", f"{offset:+.2f} +- {error:.2f} sigma", "0.2 sigma")
 
 
 if __name__ == "__main__":
-    for seed in map(int, sys.argv[1:] or [10]):
+    for example in sys.argv[1:] or ("shear", "shear-cutout"):
         with TemporaryDirectory() as temporary:
-            compare(seed, Path(temporary))
+            compare(example, Path(temporary))

@@ -1,6 +1,6 @@
 """Shear sampling: one sweep, the paper's problem, a large grid and a large catalogue.
 
-python benchmarks/shear_speed.py [sweep] [paper] [default] [large] [catalogue]
+python benchmarks/shear_speed.py [sweep] [paper] [example] [cutout] [large] [catalogue]
 """
 
 import os
@@ -92,7 +92,8 @@ def catalogue(folder: Path) -> None:
 PARTS = {
     "sweep": sweep,
     "paper": partial(converge, "shear-paper", 400, "90 s"),
-    "default": partial(converge, "shear", 1000, ""),
+    "example": partial(converge, "shear", 1000, ""),
+    "cutout": partial(converge, "shear-cutout", 400, ""),
     "catalogue": catalogue,
     "large": large,
 }

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +86,9 @@ def _image(place: Place, name: str, padding: float, headers: list[fits.Header]) 
             headers.append(fits.Header())
             return np.array(array, dtype=float, ndmin=3)
         with warnings.catch_warnings(action="ignore"), fits.open(path) as hdus:
-            images = {n: hdu for n, hdu in enumerate(hdus) if hdu.is_image and hdu.shape}
+            images = {
+                n: hdu for n, hdu in enumerate(islice(hdus, 1000)) if hdu.is_image and hdu.shape
+            }
             wanted = found[2].strip().upper() if found else None
             chosen = [h for n, h in images.items() if wanted in (None, str(n), h.name.upper())]
             if len(chosen) != 1:

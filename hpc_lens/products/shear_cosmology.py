@@ -38,4 +38,5 @@ def second_step(run: Run, theory: AnyPath) -> ShearModel:
     warnings = model.warnings
     if not run.converged:
         warnings += (f"the band powers of {run.path.name} had not converged",)
-    return replace(model, draws=draws.reshape(2, -1, len(run.names)), warnings=warnings)
+    draws, anchor = draws.reshape(2, -1, len(run.names)), run.results.get("anchor")
+    return replace(model, draws=draws, anchor=anchor, warnings=warnings)

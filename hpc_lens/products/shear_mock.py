@@ -21,7 +21,12 @@ from hpc_lens.shear.model import ShearModel, Spectra
 from hpc_lens.shear.projection import Frame, project
 from hpc_lens.shear.simulate import lensing_field, star_mask
 
-EXAMPLES = ("shear", "shear-paper", "shear-catalogue")
+SPECTRA = {
+    "shear": Spectra(padding=0),
+    "shear-paper": Spectra(bands=194, padding=0),
+    "shear-cutout": Spectra(),
+}
+EXAMPLES = (*SPECTRA, "shear-catalogue")
 CENTRE = (0.5, -30.0)
 """The mocks straddle RA = 0."""
 
@@ -38,9 +43,11 @@ mask = "maps.fits[MASK]"  # 1 where there are data
 
 [spectra]
 """
+PERIODIC = "padding = 0  # only because this mock is periodic: remove this line for real data\n"
 MODELS = {
-    "shear": MAPS + "bands = 20\n",
-    "shear-paper": MAPS + "bands = 194\npadding = 0  # this mock is periodic; the sky is not\n",
+    "shear": MAPS + "bands = 20\n" + PERIODIC,
+    "shear-paper": MAPS + "bands = 194\n" + PERIODIC,
+    "shear-cutout": MAPS + "bands = 20\n",
     "shear-catalogue": """\
 # A mock catalogue of galaxy shapes, over 3 x 3 degrees.
 [shear]
@@ -107,8 +114,7 @@ def _write_truth(path: Path, wcs: WCS, truth: Floats) -> None:
 
 
 def _write_maps(name: str, seed: int, path: Path, truth_path: Path) -> dict[str, float]:
-    spectra = Spectra(bands=194, padding=0) if name == "shear-paper" else Spectra()
-    model, truth = mock.survey(seed, spectra)
+    model, truth = mock.survey(seed, SPECTRA[name])
     wcs, seen = _square(truth.shape[-1], model.pixel), np.isfinite(model.noise)
     gamma1, gamma2 = model.shear.swapaxes(0, 1)
     variance = np.where(seen, model.noise, 0)

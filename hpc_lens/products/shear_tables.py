@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 QUANTILES = {"p2.5": 2.5, "p16": 16, "median": 50, "p84": 84, "p97.5": 97.5, "upper_95": 95}
 VALUES_AT_ONCE = 1 << 23
+LISTED_BANDS = 40
 SIGNIFICANT, UNLIKELY = 3.0, 0.005
 """The standard deviations and p-value at which a null test fails."""
 SECONDS_PER_CELL = 4e-8
@@ -136,9 +137,11 @@ def summary_lines(run: Run) -> list[str]:
     model = shear_model(run)
     lines = list(null_verdicts(null_tests(run))) if "null_tests" in run.results else []
     if model.theory:
-        return lines or ["Fitted to the stored band powers of an earlier run."]
+        return lines if model.draws is None else ["Fitted to an earlier run's band powers."]
+    if sum(name.startswith("EE.1.1.") for name in run.names) > LISTED_BANDS:
+        return lines
     c = band_columns(run)
-    for number in range(1, model.bins + 1) if c["band"].max() <= 40 else ():
+    for number in range(1, model.bins + 1):
         auto = (c["bin1"] == number) & (c["bin2"] == number)
         e, b = (np.flatnonzero(auto & (c["spectrum"] == kind)) for kind in ("EE", "BB"))
         heads = "ell", "EE median", "68% from", "to", "noise", *["BB < (95%)"] * bool(len(b))
@@ -191,7 +194,7 @@ def _cost(model: ShearModel) -> str:
     sweep = SECONDS_PER_CELL * 2 * model.bins * grid.ell.size
     sweep += 6e-7 * len(bands.counts) * len(bands.rows) * max(1, model.bins / 2)
     weight = (model.noise.min(axis=(1, 2), keepdims=True) / model.noise).sum(axis=(1, 2)).min()
-    sweeps = 8000 * grid.ell.size / weight
+    sweeps = (15_000 if model.spectra.padding else 8000) * grid.ell.size / weight
     return (
         f"Cost: about {1000 * sweep:.2g} ms a sweep, and roughly "
         f"{max(sweep * sweeps / 60, 0.1):.1f} core-minutes to converge."

@@ -1,5 +1,6 @@
 """The grid's modes, grouped into bands that each share one matrix of powers."""
 
+from itertools import pairwise
 from math import ceil
 
 import numpy as np
@@ -72,8 +73,10 @@ class Bands:
 
     @property
     def names(self) -> list[str]:
-        numbers = range(1, len(self.edges))
-        return [f"{kind}.{i}.{j}.{band}" for kind, i, j in self.spectra for band in numbers]
+        """Such as EE.1.2.106-612: the spectrum, its bins and the band's edges."""
+        digits = 0 if np.diff(self.edges).min() > 1 else 3
+        spans = [f"{low:.{digits}f}-{high:.{digits}f}" for low, high in pairwise(self.edges)]
+        return [f"{kind}.{i}.{j}.{span}" for kind, i, j in self.spectra for span in spans]
 
     def pack(self, matrices: Floats) -> Floats:
         """(..., all bands, p, p) -> (..., names)."""

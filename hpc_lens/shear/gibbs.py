@@ -21,8 +21,10 @@ from hpc_lens.shear.powers import slice_powers, wishart_powers
 
 RELAXATION = 0.85
 """How far each Gaussian draw overshoots its mean. Anything from 0.7 to 0.95 does about as well."""
-REFRESH = 2
+REFRESH = 4
 """Sweeps between direct draws of the widest modes."""
+WELL_COVERED = 0.8
+"""Above this observed fraction of the grid, the mask hardly couples the widest modes."""
 MEAN_SHEAR = 0.1
 """The prior standard deviation of each component's mean, which absorbs an additive bias."""
 
@@ -205,7 +207,7 @@ class Gibbs:
     @cached_property
     def _large_scales(self) -> LargeScales | None:
         """Scattered small holes leave no room for a wide mode to wander."""
-        if np.count_nonzero(self.weight, axis=1).min() > 0.8 * self.grid.ell.size:
+        if np.count_nonzero(self.weight, axis=1).min() > WELL_COVERED * self.grid.ell.size:
             return None
         return LargeScales(self.grid, self.bands, self.weight, self._gained_axes)
 

@@ -82,6 +82,8 @@ class ShearModel:
     draws: Floats | None = None
     """(2, draws, band powers): the chain and scatter of an earlier run of these maps. If given,
     the theory is fitted to them, as a second step."""
+    anchor: Floats | None = None
+    """(2, band powers): one smooth spectrum, and that run's mean scatter there."""
     sweeps_per_step: int = 8
     notes: tuple[str, ...] = ()
     """What the reader did with the input."""

@@ -10,10 +10,11 @@ import numpy as np
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.sampling.protocol import Draws, History, Pool, Sampler, Shared, State, stream
+from hpc_lens.shear.anchor import measure_anchor
 from hpc_lens.shear.bands import lay_out
 from hpc_lens.shear.direct import DirectCosmology
 from hpc_lens.shear.emulator import Emulator, tabulate
-from hpc_lens.shear.gibbs import Chain, Gibbs
+from hpc_lens.shear.gibbs import WELL_COVERED, Chain, Gibbs
 from hpc_lens.shear.model import ShearModel
 from hpc_lens.shear.moments import keeper, quantum, sample_size
 from hpc_lens.shear.nulls import run_null_tests
@@ -21,10 +22,14 @@ from hpc_lens.shear.nulls import run_null_tests
 MOVES = ("collapsed", "gibbs")
 """The default scheme, and the paper's."""
 CHAINS, MAX_CHAINS = 4, 256
+ANCHOR_SWEEPS = 2400
+"""Over all chains."""
+MAX_CHAIN_CELLS = 2**26
+"""Padded pixels, times bins, times chains. The master needs about 100 bytes for each."""
 PIECE = 4_000_000
 """Cells times sweeps in one piece of the warm-up: about half a second for each chain."""
 
-_START, _WARM_UP, _SAMPLE = range(3)
+_START, _WARM_UP, _SAMPLE, _ANCHOR = range(4)
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,13 @@ def _run(task: _Task) -> _Result:
     return task.worker.get().run(task)
 
 
+def _anchor(task: _Task) -> Floats:
+    worker = task.worker.get()
+    assert task.chain is not None
+    chain, rng = _stored_as(task.chain, np.float64), worker.stream(_ANCHOR, task.index)
+    return measure_anchor(worker.gibbs, chain, worker.model.spectra.slope, len(task.steps), rng)
+
+
 def chain_count(walkers: int | None) -> int:
     if walkers is not None and not 2 <= walkers <= MAX_CHAINS:
         raise InputError(f"a shear model needs --walkers from 2 to {MAX_CHAINS}, not {walkers}")
@@ -131,6 +143,9 @@ class ShearSampler:
         if self.moves == "gibbs" and model.theory:
             raise InputError("--moves gibbs samples band powers only: drop it to fit a cosmology")
         self._grid, self._bands = lay_out(model)
+        most = MAX_CHAIN_CELLS // (self._grid.ell.size * model.bins)
+        if self.walkers > most:
+            raise InputError(f"on this grid, memory limits --walkers to {most}, not {self.walkers}")
         if model.theory:
             self.names = model.theory.names
             self.bounds = np.array(list(model.theory.free.values()))
@@ -218,7 +233,21 @@ class ShearSampler:
 
     def finish(self, history: History) -> State:
         draws = history.read("chain", slice(None, None, max(1, history.steps // 100)))
-        return {"null_tests": run_null_tests(self.model, draws, self.state(), self.seed)}
+        results = {"null_tests": run_null_tests(self.model, draws, self.state(), self.seed)}
+        # At most an eighth of the run. A noisier anchor would do more harm than good.
+        sweeps = min(self._steps * self.model.sweeps_per_step // 8, ANCHOR_SWEEPS // self.walkers)
+        seen = np.isfinite(self.model.noise).mean() * self.model.noise[0].size / self._grid.ell.size
+        if (
+            not self.model.theory
+            and seen < WELL_COVERED
+            and sweeps * self.walkers >= ANCHOR_SWEEPS / 8
+        ):
+            tasks = [
+                _Task(self._worker, index, chain, _ANCHOR, range(sweeps))
+                for index, chain in enumerate(self._chains)
+            ]
+            results["anchor"] = np.mean(self._pool.map(_anchor, tasks), axis=0)
+        return results
 
 
 def shear_sampler(model: ShearModel, moves: str | None, walkers: int | None, seed: int) -> Sampler:

@@ -8,7 +8,8 @@ chain's prior. For nu modes of covariance Y = C + noise and scatter D, that grad
 
 So T is regressed on Y, and on the neighbouring E and B powers that the mask couples to it. The
 regression, taken at the best-fitting theory, gives each band the nu and D of a Wishart likelihood.
-This keeps the skew of wide-scale bands, which a Gaussian fit to the chain would lose.
+This keeps the skew of wide-scale bands, which a Gaussian fit to the chain would lose. An
+anchor, where the run has one, corrects the regression with an exact value of T nearby.
 """
 
 from functools import partial
@@ -41,33 +42,47 @@ class BandLikelihood(NamedTuple):
 class StoredSpectra:
     """Draws of `chain` and `scatter`, each (draws, names), cut to the `covered` reported bands."""
 
-    def __init__(self, gibbs: Gibbs, covered: Bools, chain: Floats, scatter: Floats) -> None:
+    def __init__(
+        self, gibbs: Gibbs, covered: Bools, draws: Floats, anchor: Floats | None = None
+    ) -> None:
+        self._gibbs, self._covered = gibbs, covered
         bands, bins = gibbs.bands, gibbs.bands.bins
-        chosen = np.arange(len(bands.counts))[bands.reported][covered]
-        kinds = 1 if bands.rows.max() < bins else 2
-        blocks = [slice(kind * bins, (kind + 1) * bins) for kind in range(kinds)]
+        self._chosen = chosen = np.arange(len(bands.counts))[bands.reported][covered]
+        self._kinds = 1 if bands.rows.max() < bins else 2
         # The noise that a mode sees through uneven weights, in units of the messenger's.
         depth = np.mean(gibbs.weight**2, axis=1) / np.mean(gibbs.weight, axis=1)
-        noise = 1 / np.outer(bands.mean(gibbs.gain**2)[chosen], np.tile(depth, 2))
-        units = np.sqrt(noise[:, :, None] * noise[:, None])
-        leakage = np.stack([np.ones(len(chosen)), bands.leakage[chosen]])[:kinds]
-        self.shares = leakage[..., None, None] / (gibbs.to_power[chosen] * units)[:, :bins, :bins]
+        self._noise = 1 / np.outer(bands.mean(gibbs.gain**2)[chosen], np.tile(depth, 2))
+        self._units = np.sqrt(self._noise[:, :, None] * self._noise[:, None])
+        leakage = np.stack([np.ones(len(chosen)), bands.leakage[chosen]])[: self._kinds]
+        to_power = (gibbs.to_power[chosen] * self._units)[:, :bins, :bins]
+        self.shares = leakage[..., None, None] / to_power
         """(kinds, bands, bins, bins): turns a theory's E powers into each block's Y - I."""
+        parts = np.array_split(draws, draws.shape[1] // 256 + 1, axis=1)
+        self.totals, self.pulls = np.concatenate([self._blocks(*part) for part in parts], axis=3)
 
-        self.totals, self.pulls = np.empty((2, kinds, len(chosen), len(chain), bins, bins))
-        """Y and T of each block and draw."""
+        self._drift: Floats | float = 0.0
+        """The true T at the anchor, less the regression's."""
+        if anchor is not None and covered.all():
+            total, pull = self._blocks(*anchor[:, None])[:, :, :, 0]
+            modes, scatter = self.likelihood(bands.unpack(anchor[0])[:, :bins, :bins])
+            self._drift = pull - (scatter - modes[..., None, None] * total)
+        elif anchor is not None:  # it holds every band fixed, so its regression must too
+            whole = StoredSpectra(gibbs, np.ones_like(covered), draws, anchor)
+            self._drift = np.compress(covered, whole._drift, axis=1)
+
+    def _blocks(self, chain: Floats, scatter: Floats) -> Floats:
+        """(2, kinds, bands, draws, bins, bins): Y and T."""
+        gibbs, bands, bins = self._gibbs, self._gibbs.bands, self._gibbs.bands.bins
         identity = np.eye(2 * bins)
-        for start in range(0, len(chain), 256):
-            part = slice(start, start + 256)
-            powers = bands.unpack(chain[part])[:, covered] / gibbs.to_power[chosen]
-            excess = bands.unpack(scatter[part])[:, covered]
-            excess -= gibbs.counts[chosen, None, None] * (powers + identity)
-            total = powers + noise[:, :, None] * identity
-            gain = total @ np.linalg.inv(powers + identity)
-            pull = gain @ excess @ gain.swapaxes(-1, -2)
-            for kind, block in enumerate(blocks):
-                self.totals[kind, :, part] = (total / units)[..., block, block].swapaxes(0, 1)
-                self.pulls[kind, :, part] = (pull / units)[..., block, block].swapaxes(0, 1)
+        powers = bands.unpack(chain)[:, self._covered] / gibbs.to_power[self._chosen]
+        excess = bands.unpack(scatter)[:, self._covered]
+        excess -= gibbs.counts[self._chosen, None, None] * (powers + identity)
+        total = powers + self._noise[:, :, None] * identity
+        gain = total @ np.linalg.inv(powers + identity)
+        both = (np.array([total, gain @ excess @ gain.swapaxes(-1, -2)]) / self._units).swapaxes(
+            1, 2
+        )
+        return np.stack([both[..., :bins, :bins], both[..., bins:, bins:]][: self._kinds], axis=1)
 
     def likelihood(self, e_modes: Floats | None = None) -> BandLikelihood:
         """The likelihood about these theory powers, or about the middle of the chain."""
@@ -98,7 +113,8 @@ class StoredSpectra:
                 signal[k, b] / signal[kind, band] if k == kind == 0 else 0.0 for k, b in others
             ]
             modes[kind, band] = max(-slopes @ [1.0, 1.0, *together], -slopes[:2].sum() / 2, 1.0)
-        return BandLikelihood(modes, root @ pull @ root + modes[..., None, None] * centre)
+        pull = root @ pull @ root + self._drift
+        return BandLikelihood(modes, pull + modes[..., None, None] * centre)
 
     def fit(self, emulator: Emulator, rng: np.random.Generator) -> BandLikelihood:
         """The likelihood about the theory that it itself prefers."""

@@ -64,7 +64,8 @@ class SecondStepSampler:
     def _start(self) -> State:
         """Rebuild the likelihood, and warm each chain up from a draw of the prior."""
         gibbs = Gibbs(self.model)
-        stored = StoredSpectra(gibbs, covered_bands(self._theory, gibbs.bands), *self._draws)
+        covered = covered_bands(self._theory, gibbs.bands)
+        stored = StoredSpectra(gibbs, covered, self._draws, self.model.anchor)
         modes, scatter = stored.fit(self._emulator, stream(self.seed, _FIT))
         walk = Metropolis(self._emulator, stored.shares, modes)
         chains = []

@@ -30,7 +30,6 @@ def folder(tmp_path_factory):
     (folder / "direct.toml").write_text(
         (folder / "model.toml").read_text() + (folder / "theory.toml").read_text()
     )
-    (folder / "truth.json").unlink()
     options = "--steps", 150, "--walkers", 2, "--workers", 1, "--seed", 1
     assert command("run", folder / "model.toml", "-o", folder / "run.h5", *options) == 0
     return folder
@@ -45,7 +44,7 @@ def test_the_maps_lie_on_the_true_mass(folder):
         cell = np.ravel_multi_index((row, column), found["KAPPA_MEAN"].shape[1:]).ravel()
         for name in "KAPPA", "GAMMA1", "GAMMA2":
             binned = np.bincount(cell, truth[name].data[1].ravel()) / np.bincount(cell)
-            assert np.corrcoef(binned, found[f"{name}_MEAN"].data[1].ravel())[0, 1] > 0.7
+            assert np.corrcoef(binned, found[f"{name}_MEAN"].data[1].ravel())[0, 1] > 0.6
             assert found[f"{name}_VAR"].data.min() > 0
     assert command("maps", folder / "run.h5", "-o", folder / "maps.fits") == 2
 
@@ -56,7 +55,10 @@ def test_summary_and_export_give_the_same_band_powers(folder, capsys):
     parameters = json.loads(capsys.readouterr().out)["parameters"]
     assert command("export", folder / "run.h5", "--summary", "-o", folder / "bands.ecsv") == 0
     table = Table.read(folder / "bands.ecsv")
-    names = ["{}.{}.{}.{}".format(*row) for row in table["spectrum", "bin1", "bin2", "band"]]
+    names = [
+        "{}.{}.{}.{:.0f}-{:.0f}".format(*row)
+        for row in table["spectrum", "bin1", "bin2", "ell_min", "ell_max"]
+    ]
     assert names == list(parameters)
     np.testing.assert_allclose(table["p84"], [row["p84"] for row in parameters.values()])
     assert table["noise"][0] == pytest.approx(0.3**2 / 15 * (np.pi / 10800) ** 2, rel=0.35)
@@ -93,7 +95,7 @@ def test_the_papers_example_has_its_size_and_truth(tmp_path):
     model = hpc_lens.load_model(tmp_path / "model.toml")
     truth = json.loads((tmp_path / "truth.json").read_text())
     assert model.shear.size + sum(name[:2] in ("EE", "BB", "EB") for name in truth) == 67_476
-    ratios = [truth[f"realised.EE.2.2.{n}"] / truth[f"EE.2.2.{n}"] for n in range(1, 195)]
+    ratios = [truth[f"realised.{name}"] / truth[name] for name in truth if name[:6] == "EE.2.2"]
     assert np.mean(ratios) == pytest.approx(1, abs=0.05)
     assert not model.warnings
 

@@ -7,6 +7,7 @@ import pytest
 
 from hpc_lens.sampling.diagnostics import describe
 from hpc_lens.shear import mock
+from hpc_lens.shear.anchor import measure_anchor
 from hpc_lens.shear.bands import lay_out
 from hpc_lens.shear.direct import DirectCosmology
 from hpc_lens.shear.emulator import Emulator, band_averaging, build_emulator
@@ -113,8 +114,10 @@ def test_the_direct_fit_matches_the_dense_posterior():
 def test_the_second_step_matches_the_direct_fit(small_survey, modes):
     gibbs = Gibbs(replace(small_survey.model, spectra=Spectra(bands=3, modes=modes)))
     pack, (_, emulator) = gibbs.bands.pack, scaling_theory(gibbs)
-    stored = draws(gibbs, 1600, lambda c, scatter: (pack(c.powers * gibbs.to_power), pack(scatter)))
-    spectra = StoredSpectra(gibbs, np.ones(3, bool), *stored.swapaxes(0, 1))
+    stored = draws(gibbs, 900, lambda c, scatter: (pack(c.powers * gibbs.to_power), pack(scatter)))
+    rng = np.random.default_rng(1)
+    anchor = measure_anchor(gibbs, gibbs.start(rng), -1.2, 1200, rng)
+    spectra = StoredSpectra(gibbs, np.ones(3, bool), stored.swapaxes(0, 1), anchor)
     counts, scatter = spectra.fit(emulator, np.random.default_rng(0))
     walk = Metropolis(emulator, spectra.shares, counts)
     mean, spread = on_a_grid(lambda theta: walk.log_likelihood(theta, scatter))

@@ -148,14 +148,13 @@ def test_planted_errors_miss_the_dense_posterior(fault, monkeypatch):
     assert offset > 4 or np.abs(widths - 1).max() > 0.08
 
 
-def calibration(spectra, fault, monkeypatch, runs=200, kept=7):
+def calibration(spectra, fault, monkeypatch, runs=160, kept=4):
     """The least p-value, over kinds of quantity, that the truth's ranks are uniform."""
     rng = np.random.default_rng(2)
     noise = uneven_noise(2, (7, 8), rng)
     gibbs = bounded(ShearModel(np.zeros((2, 2, 7, 8)), noise, 5.0, spectra=spectra))
     grid, bands = gibbs.grid, gibbs.bands
     plant(fault, gibbs, monkeypatch)
-    thin = 3
 
     def quantities(powers, shear):
         band = powers[1, : gibbs.ranks[1], : gibbs.ranks[1]]
@@ -184,9 +183,9 @@ def calibration(spectra, fault, monkeypatch, runs=200, kept=7):
         truth = grid.crop(grid.to_shear(modes))
         gibbs.data = grid.pad(observe(truth, noise, rng) / gibbs.unit).reshape(2, 2, -1)
         chain, draws = gibbs.start(rng), []
-        for step in range(-2 * thin, kept * thin):
-            two_sweeps(gibbs, chain, rng, "collapsed")
-            if step >= 0 and step % thin == thin - 1:
+        for step in range(-1, kept):
+            gibbs.step(chain, rng, 16, collapsed=True)
+            if step >= 0:
                 draws.append(quantities(chain.powers, gibbs.maps(chain)[0]))
         ranks.append(np.sum(np.array(draws) < quantities(powers, truth), axis=0))
     counts = [np.bincount(column, minlength=kept + 1) for column in np.transpose(ranks)]

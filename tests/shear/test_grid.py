@@ -76,7 +76,8 @@ def test_bands_hold_the_modes_between_their_edges(spectra):
     matrices = np.zeros((len(bands.counts), 4, 4))
     matrices[bands.reported] = bands.unpack(values)
     np.testing.assert_array_equal(bands.pack(matrices), values)
-    assert matrices[bands.reported][1, 1, 2] == bands.names.index("EB.2.1.2")
+    name = bands.names[int(matrices[bands.reported][1, 1, 2])]
+    assert name == "EB.2.1.{:.0f}-{:.0f}".format(*bands.edges[1:3])
 
 
 @pytest.mark.parametrize(
