@@ -10,7 +10,7 @@ from hpc_lens.cluster.validation import MAX_COMPONENTS
 from hpc_lens.formats.catalogues import ID, POSITION, ImageCatalogue, galaxies_of
 from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.delimited import parse_lines
-from hpc_lens.formats.draft import Draft, free_brightest, mean_aperture, settled
+from hpc_lens.formats.draft import Draft, free_brightest, mean_aperture, non_negative, settled
 from hpc_lens.formats.layout import BLANK
 from hpc_lens.formats.sky import read_reference, to_offsets
 from hpc_lens.formats.text import Place, number, quote, suggest
@@ -182,7 +182,9 @@ def _read_halos(
                 raise table.error(row, f"{prefix}_t must be 0 (fixed) or 1 (free)")
             if free and half_width <= 0:
                 raise table.error(row, f"{prefix}_s leaves an empty prior; it must be positive")
-            parameters[parameter.name] = settled(_flat(centre, free * half_width), parameter)
+            value = settled(_flat(centre, free * half_width), parameter)
+            positive = prefix in ("GAMMA", "KAPPA")
+            parameters[parameter.name] = non_negative(value, parameter) if positive else value
         label = draft.unique(f"shear{label}" if label in draft.halos else label)
         draft.halos[label] = Halo(label, name, z, parameters)
         draft.places["halo", label] = table.place(row)

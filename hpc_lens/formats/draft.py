@@ -245,6 +245,13 @@ def settled(value: Value, parameter: Parameter) -> Value:
     return value
 
 
+def non_negative(value: Value, parameter: Parameter) -> Value:
+    """A prior cut at zero, for a parameter that may be negative here but not in the file's code."""
+    if isinstance(value, Prior) and parameter.low < 0 and value.low < 0:
+        return replace(value, low=0.0)
+    return value
+
+
 def free_brightest(galaxies: list[Galaxy], count: int) -> list[Galaxy]:
     """Let the brightest of the unmeasured galaxies scatter, and no others. -1 means all."""
     unmeasured = sorted((g for g in galaxies if g.kinematics is None), key=lambda g: (g.mag, g.id))

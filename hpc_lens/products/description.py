@@ -19,10 +19,13 @@ from hpc_lens.profiles import profiles
 if TYPE_CHECKING:
     from hpc_lens.shear.model import ShearModel
 
-# Rough rates for one core of a current processor, from benchmarks/.
-SECONDS_PER_GRADIENT = 6e-5
-SECONDS_PER_PAIR = {"round": 6e-9, "elliptical": 4e-8}
-"""What each pair of a mass and an image adds to that."""
+# A fit to the gradient's time near the mode, on one core, for 13 to 2,500 masses.
+SECONDS_PER_GRADIENT = 5e-5
+SECONDS_PER_IMAGE = 3e-6
+SECONDS_PER_IMAGE_AND_MASS = 2e-10
+SEVERAL_PLANES = 5
+"""How much dearer an image is then."""
+
 GRADIENTS_PER_SAMPLE = 30, 600
 """Per effective sample: for a nearly Gaussian posterior, and for a real cluster's."""
 SAMPLES = 1000
@@ -81,12 +84,10 @@ def describe(model: ClusterModel) -> Iterator[str]:
 def gradient_seconds(model: ClusterModel) -> float:
     """About how long the native engine takes over one posterior and its gradient."""
     images = sum(len(family.images) for family in model.families)
-    shapes = [
-        "elliptical" if halo.parameters.get("ellipticity") else "round" for halo in model.halos
-    ]
-    for population in model.populations:
-        shapes += ["elliptical" if g.ellipticity else "round" for g in population.galaxies]
-    return SECONDS_PER_GRADIENT + images * sum(SECONDS_PER_PAIR[shape] for shape in shapes)
+    masses = len(model.halos) + sum(len(population.galaxies) for population in model.populations)
+    planes = len({part.z for part in model.halos + model.populations})
+    each = SECONDS_PER_IMAGE + masses * SECONDS_PER_IMAGE_AND_MASS
+    return SECONDS_PER_GRADIENT + images * each * (SEVERAL_PLANES if planes > 1 else 1)
 
 
 def _cost(model: ClusterModel, free: int) -> str:
@@ -98,7 +99,7 @@ def _cost(model: ClusterModel, free: int) -> str:
     low, high = (_duration(seconds * count * SAMPLES) for count in GRADIENTS_PER_SAMPLE)
     return (
         f"An estimated {1000 * seconds:.2g} ms per gradient. {SAMPLES} effective samples take from "
-        f"{low} to {high} on one core, the longer the further the posterior is from Gaussian. "
+        f"{low} on one core, for a nearly Gaussian posterior, to {high} for a hard one. "
         "The lenstool engine adds about three calls of LENSTOOL per sample."
     )
 

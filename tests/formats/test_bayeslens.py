@@ -27,6 +27,13 @@ def test_n_gal(folder, count, free):
     assert sum(g.free for g in folder.load("bayeslens.dat").populations[0].galaxies) == free
 
 
+def test_convergence_is_never_negative_as_in_bayeslens(folder):
+    folder.edit("bayeslens.dat", "0 0.0 0.1", "1 0.0 0.1")
+    assert folder.load("bayeslens.dat").halos[1].parameters["kappa"] == Prior(
+        "uniform", 0, 0.1, start=0
+    )
+
+
 def test_letter_case_sexagesimal_and_reordered_columns(folder):
     folder.edit("bayeslens.dat", "181.55062 -8.80094", "181.5 -8.75")
     clean = folder.load("bayeslens.dat")

@@ -154,6 +154,11 @@ def test_profiles(folder, body, limits, profile, expected):
     assert {name: halo.parameters[name] for name in expected} == pytest.approx(expected)
 
 
+def test_shear_is_never_negative_as_in_lenstool(folder):
+    halo = with_potential(folder, "profil 14", "gamma 3 0.05 0.1 0\nkappa 1 -0.1 0.1 0")
+    assert (halo.parameters["gamma"].low, halo.parameters["kappa"].low) == (0, -0.1)
+
+
 def test_potfiles_keep_lenstools_reading_of_short_and_repeated_rows(folder):
     rows = folder.read("members.cat").splitlines()
     folder.write("members.cat", "\n".join([*rows[:5], rows[1], rows[5].removesuffix(" 0.0")]))

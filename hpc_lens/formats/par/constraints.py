@@ -10,9 +10,9 @@ from hpc_lens.formats.par.blocks import Block, Entry
 
 KEYWORDS = (
     "multfile", "mult_wcs", "forme", "form", "sigpos", "sigposarcsec", "sigpos_arcsec", "z_m_limit",
-    "critic", "dmag", "wcs",
+    "critic", "dmag", "sigamp", "wcs",
     # Settings of LENSTOOL's own solvers, or of constraints that are refused when switched on.
-    "newton", "sigamp", "sigell", "z_arclet", "z_a_limit", "z_opt", "n_montecarlo", "optmc",
+    "newton", "sigell", "z_arclet", "z_a_limit", "z_opt", "n_montecarlo", "optmc",
     "iterations", "tosses_sq", "squares_par", "nfilt", "npixseeing", "seeing",
 )  # fmt: skip
 
@@ -49,7 +49,8 @@ def read_constraints(draft: Draft, block: Block) -> None:
         errors = _position_error(draft, block)
     # LENSTOOL's own files say `mult_wcs 0` whatever the catalogue's unit.
     units: Units = "degrees" if block.number("mult_wcs", default=0) else "either"
-    mag_error = block.number("dmag", default=0.1) if forme in (2, 3, 13) else None
+    mag_error = block.number("dmag", default=0.1) if forme in (2, 13) else None
+    mag_error = block.number("sigamp", default=0.2) if forme == 3 else mag_error
     draft.images = ImageCatalogue(path, errors, units, mag_error)
 
     for entry in block.entries:

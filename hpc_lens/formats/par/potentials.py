@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from hpc_lens.cluster.model import Halo
 from hpc_lens.cluster.priors import Value
-from hpc_lens.formats.draft import Draft, settled
+from hpc_lens.formats.draft import Draft, non_negative, settled
 from hpc_lens.formats.par.blocks import Block, Entry
 from hpc_lens.formats.sky import degrees, to_offsets
 from hpc_lens.formats.text import listing
@@ -83,7 +83,9 @@ def read_potential(draft: Draft, block: Block, limit: Block | None, default_id: 
         if bound and (prior := bound.prior()):
             if bound.keyword.endswith("_kpc"):
                 prior = draft.from_kpc(prior, z, bound.place)
-            parameters[parameter.name] = settled(replace(prior, start=value), parameter)
+            free = settled(replace(prior, start=value), parameter)
+            positive = _slot(bound.keyword) in ("ellipticite", "pmass")  # The first is gamma too.
+            parameters[parameter.name] = non_negative(free, parameter) if positive else free
         elif value is not None:
             parameters[parameter.name] = value
         elif parameter.name in ABSENT:
