@@ -15,7 +15,7 @@ import numpy as np
 
 import hpc_lens
 from hpc_lens.cluster.model import ClusterModel
-from hpc_lens.errors import HpcLensError
+from hpc_lens.errors import HpcLensError, StoppedError
 from hpc_lens.products import mocks
 from hpc_lens.products.ensemble import ensemble
 from hpc_lens.products.mass import mass_profiles
@@ -62,6 +62,8 @@ def perform(key: str) -> dict:
     kind, _, rest = key.partition(":")
     try:
         return experiment(rest) if kind == "paper" else calibration.ranks(int(rest), MODES[kind])
+    except StoppedError:
+        raise
     except HpcLensError as error:
         return {"error": str(error)}
 

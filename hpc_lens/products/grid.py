@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import islice
 from os import PathLike
 
 import numpy as np
@@ -19,6 +20,7 @@ Extent = tuple[float, float, float, float]
 
 MOST_PIXELS = 20_000**2
 FARTHEST = 3600.0  # arcsec from the reference point; the flat sky fails beyond it
+MOST_HDUS = 1000  # a damaged size card can make a file's list of them endless
 DEFAULT_SIZE = 500
 
 
@@ -106,7 +108,9 @@ def image_grid(model: ClusterModel, path: str | PathLike[str]) -> Grid:
             warnings.catch_warnings(action="ignore", category=AstropyWarning),
             fits.open(path) as hdus,
         ):
-            images = (h for h in hdus if h.is_image and h.header.get("NAXIS", 0) >= 2)
+            images = (
+                h for h in islice(hdus, MOST_HDUS) if h.is_image and h.header.get("NAXIS", 0) >= 2
+            )
             found = next(
                 (w for w in (WCS(h.header, hdus) for h in images) if w.has_celestial), None
             )
