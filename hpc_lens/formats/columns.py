@@ -41,8 +41,8 @@ class Table:
     """Whether the file names its columns."""
     ignored: list[str] = field(default_factory=list)
     """The file's other columns."""
-    short: list[int] = field(default_factory=list)
-    """The lines that were skipped for lack of their last value, where that was asked for."""
+    short: dict[int, str] = field(default_factory=dict)
+    """The line and first cell of each row that a lenient reading skipped."""
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))

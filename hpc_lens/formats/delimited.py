@@ -60,7 +60,7 @@ def parse_lines(
             arrays = _parse_clean([block[i] for i in kept], layout, wanted)
         if arrays is None:
             rows = {line + i: split(block[i], layout.separator) for i in kept.tolist()}
-            table.short += _check_widths(rows, layout, least, first.path)
+            table.short |= _check_widths(rows, layout, least, first.path)
             kept = np.array(list(rows), dtype=np.int64) - line
             arrays = _parse_each(
                 list(rows.values()), layout, wanted, Table(first.path, {}, line + kept)
@@ -93,9 +93,9 @@ def _parse_clean(block: list[str], layout: Layout, wanted: list[Column]) -> Arra
 
 def _check_widths(
     rows: dict[int, list[str]], layout: Layout, least: int | None, path: Path
-) -> list[int]:
-    """A value too few or too many would shift the rest. Return the lines that leniency drops."""
-    short = []
+) -> dict[int, str]:
+    """A value too few or too many would shift the rest. Return the rows that leniency drops."""
+    short = {}
     for line, cells in list(rows.items()):
         if layout.named:
             count = len(cells) if any(cells[layout.width :]) else min(len(cells), layout.width)
@@ -103,8 +103,7 @@ def _check_widths(
             count = max(values_in(cells), min(len(cells), layout.width))
             if least is not None and count >= least - 1:
                 if count < least:
-                    short.append(line)
-                    del rows[line]
+                    short[line] = rows.pop(line)[0]
                 continue
         if count != layout.width:
             expected = "the header names" if layout.named else "the other rows have"

@@ -41,47 +41,37 @@ def read_table(
         start = stream.buffer.peek(9)  # type: ignore[attr-defined]
         if start.startswith((b"SIMPLE  =", b"\x1f\x8b")):
             return _read_fits(path, columns, max_rows)
-        return parse_lines(
-            blocks_of(stream, path), Place(path, 1), columns, order, max_rows, lenient
-        )
+        blocks = blocks_of(stream, path)
+        return parse_lines(blocks, Place(path, 1), columns, order, max_rows, lenient)
 
 
 def _read_fits(path: Path, columns: Sequence[Column], max_rows: int) -> Table:
     """The first table in the file."""
     from astropy.io import fits
 
+    damage = OSError, ValueError, TypeError, KeyError, EOFError, zlib.error, fits.VerifyError
     try:
         with warnings.catch_warnings(action="ignore"), fits.open(path) as hdus:
             # A damaged header can send astropy round the same HDUs for ever.
-            tables = (
-                h for h in islice(hdus, 1000) if isinstance(h, fits.BinTableHDU | fits.TableHDU)
-            )
-            hdu = next((h for h in tables if h.name != "LDAC_IMHEAD"), None)
-            if hdu is None or not hdu.header["NAXIS2"]:
-                raise InputError("this FITS file holds no table with rows", path)
-            if (rows := hdu.header["NAXIS2"]) > max_rows:
-                raise InputError(f"the table has {rows:,} rows; the limit is {max_rows:,}", path)
-            names = hdu.columns.names
-            found = require(names, columns, Place(path))
-            table = Table(
-                path, {}, ignored=[n for i, n in enumerate(names) if i not in found.values()]
-            )
-            for column in columns:
-                if column.name in found:
-                    table.columns[column.name] = _fits_column(
-                        hdu, found[column.name], column, table
-                    )
-            return table
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        KeyError,
-        EOFError,
-        zlib.error,
-        fits.VerifyError,
-    ) as error:
+            for hdu in islice(hdus, 1000):
+                tabular = isinstance(hdu, fits.BinTableHDU | fits.TableHDU)
+                if tabular and hdu.name != "LDAC_IMHEAD" and hdu.header["NAXIS2"]:
+                    return _fits_table(hdu, path, columns, max_rows)
+    except damage as error:
         raise InputError(f"this is not a whole FITS table ({error})", path) from None
+    raise InputError("this FITS file holds no table with rows", path)
+
+
+def _fits_table(hdu: Any, path: Path, columns: Sequence[Column], max_rows: int) -> Table:
+    if (rows := hdu.header["NAXIS2"]) > max_rows:
+        raise InputError(f"the table has {rows:,} rows; the limit is {max_rows:,}", path)
+    names = hdu.columns.names
+    found = require(names, columns, Place(path))
+    table = Table(path, {}, ignored=[n for i, n in enumerate(names) if i not in found.values()])
+    for column in columns:
+        if column.name in found:
+            table.columns[column.name] = _fits_column(hdu, found[column.name], column, table)
+    return table
 
 
 def _fits_column(hdu: Any, index: int, column: Column, table: Table) -> Any:

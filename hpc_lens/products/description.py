@@ -115,8 +115,8 @@ def _population(population: Population) -> Iterator[str]:
     free = sum(galaxy.free and not galaxy.kinematics for galaxy in galaxies)
     yield (
         f"\nPopulation {population.id}: {_count(len(galaxies), 'galaxy')} at z = {population.z:g}; "
-        f"{measured} measured, {free} more free to scatter, "
-        f"{len(galaxies) - measured - free} on the relations"
+        f"{measured} measured, {free} free to scatter, "
+        f"{len(galaxies) - measured - free} tied"
     )
     scatter = "km/s" if population.scatter_unit == "km/s" else "of sigma"
     aperture = f'within {population.aperture:g}"' if population.aperture else "(fiducial)"
@@ -132,8 +132,10 @@ def _images(model: ClusterModel) -> Iterator[str]:
         yield f"\n{_count(len(images), 'image')} in {_count(len(model.families), 'family')}"
         errors = [error for image in images for error in (image.error_a, image.error_b)]
         spread = " to ".join(f'{error:g}"' for error in sorted({min(errors), max(errors)}))
-        lost = "is impossible" if model.lost_penalty is None else f"costs {model.lost_penalty:g}"
-        yield _wrapped(f"sources: {model.source}; position error {spread}; losing an image {lost}")
+        lost = (
+            "has zero likelihood" if model.lost_penalty is None else f"costs {model.lost_penalty:g}"
+        )
+        yield _wrapped(f"sources: {model.source}; position error {spread}; a lost image {lost}")
         sizes = (f"{family.id} ({len(family.images)})" for family in model.families)
         yield _wrapped(f"families: {listing(sizes, 200)}")
     if single := [family.id for family in model.families if len(family.images) == 1]:

@@ -121,6 +121,12 @@ def test_limits_go_by_order_and_ids_are_made_unique(folder):
     assert "by order" in model.notes[0]
 
 
+def test_prose_outside_blocks_and_after_a_header(folder):
+    clean = folder.load("model.par")
+    edits = ("runmode", "Image plane optimization\nrunmode"), ("limitHigh", "limit_high")
+    assert changed(folder, *edits, ("cosmologie", "cosmologie flat and standard")) == clean
+
+
 def test_a_commented_header_drops_its_block(folder):
     model = changed(folder, ("limit O1", "#limit O1"))
     assert model.halos[0].parameters["sigma"] == 1080

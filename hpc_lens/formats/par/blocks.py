@@ -15,15 +15,14 @@ KINDS = {
     "limit": "limit[se]?", "potfile": "potfile", "cosmology": "cosmolog(y|ie)",
     "cosmolimit": "cosmolimits?", "field": "champ|field|frame", "source": "source",
     "cline": "cline", "large": "grande|large", "observation": "observ[a-z]*",
-    "cleanlens": "cleanlens",
-    "shapemodel": "shapemodel", "shapelimit": "shapelimit", "vfield": "vfield",
-    "vfieldlimit": "vfieldlimit", "dynfile": "dynfile", "multiscale": "multi[a-z]*",
-    "xray": "x-?ray", "sze": "sze?", "kinematics": "kinematics?",
+    "cleanlens": "cleanlens", "shapemodel": "shapemodel", "shapelimit": "shapelimit",
+    "vfield": "vfield", "vfieldlimit": "vfieldlimit", "dynfile": "dynfile",
+    "multiscale": "multi[a-z]*", "xray": "x-?ray", "sze": "sze?", "kinematics": "kinematics?",
 }  # fmt: skip
 """Each kind of block, and how its first word may be spelt."""
 
 LABELLED = ("potential", "limit", "potfile")
-"""The kinds whose first line may go on with a name and a description."""
+"""The kinds that have names, and whose first word is no keyword of another block."""
 
 _HEADER = re.compile("|".join(rf"(?P<{k}>(?:{v})(?:[-_\d].*)?$)" for k, v in KINDS.items()))
 
@@ -111,19 +110,21 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
             continue
         entry = Entry(words[0].lower(), words[1:], Place(path, index))
         kind = _kind(entry.keyword)
+        labelled = kind in LABELLED and not (block and "_" in entry.keyword)  # Not limit_high.
+        prose = len(words) > 2 and (disabled or not words[0].islower())  # "Image plane chi2"
         if block is not None:
             if entry.keyword == "end":
                 yield block
                 block, disabled = None, False
-            elif entry.keyword == "fini" or (kind and (not entry.words or kind in LABELLED)):
+            elif entry.keyword == "fini" or (kind and not entry.words) or labelled:
                 raise block.place.error(f"this block has no `end` before line {index}")
             else:
                 block.entries.append(entry)
         elif entry.keyword in ("fini", "finish"):
             break
-        elif kind in LABELLED or (kind and len(entry.words) < 2):
+        elif kind and (labelled or not prose):
             notes += _passed_over(stray)
-            block, stray = Block(str(kind), "".join(entry.words[:1]), entry.place), []
+            block, stray = Block(kind, "".join(entry.words[:1]), entry.place), []
         elif entry.keyword != "end":
             stray.append(entry)
         elif stray:

@@ -19,7 +19,7 @@ from hpc_lens.formats.catalogues import (
 from hpc_lens.formats.draft import Draft, mean_aperture
 from hpc_lens.formats.par.blocks import Block, Entry
 from hpc_lens.formats.table import Column, Table
-from hpc_lens.formats.text import Place, listing
+from hpc_lens.formats.text import Place, listing, quote
 
 KEYWORDS = (
     "filein", "type", "profil", "profile", "zlens", "z_lens", "mag0", "select", "core", "corekpc",
@@ -97,8 +97,8 @@ def read_potfile(draft: Draft, block: Block, room: int) -> int:
         draft.places["population", name, parameter] = (entry or block).place
 
     table = read_members(_path(block), lenient=True)
-    for line in table.short:
-        remark = "left out, as in LENSTOOL, because the row lacks a value"
+    for line, label in table.short.items():
+        remark = f"left out {quote(label)}, as in LENSTOOL, because its row lacks a value"
         draft.notes.append(Place(table.path, line).note(remark))
     draft.notes += unread_columns(table, MEMBERS)
     units: Units = "arcsec" if catalogue_format(block) == 1 else "degrees"
