@@ -93,6 +93,8 @@ class Program:
         else:
             self._arguments, self._fixed = [PAR_FILE, "-n"], {}  # without -n it opens an editor
             self._output = self.folder / "chires.dat"
+        self._command, self._cwd = [str(self.path), *self._arguments], str(self.folder)
+        self._nothing = self._open.enter_context(Path(os.devnull).open("rb"))  # noqa: SIM115
 
     def run(self, files: Mapping[str, str]) -> str:
         before, self._inputs = self._inputs, {**self._fixed, **files}
@@ -133,10 +135,10 @@ class Program:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
             process = subprocess.Popen(
-                [self.path, *self._arguments],
-                cwd=self.folder,
+                self._command,
+                cwd=self._cwd,
                 env=self._environment,
-                stdin=subprocess.DEVNULL,
+                stdin=self._nothing,
                 stdout=self._files[LOG_FILE],
                 stderr=subprocess.STDOUT,
                 start_new_session=True,

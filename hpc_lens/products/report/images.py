@@ -75,7 +75,8 @@ def _each_image(fits: Sequence[Fitted]) -> Plot:
     ids = list(dict.fromkeys(image.id for fit in fits for image in fit.setup.images))
     rows = min(-(-len(ids) // LABELS_IN_A_ROW), MOST_ROWS)
     width = -(-len(ids) // rows)
-    figure = new_figure(0.4 + 1.5 * rows)
+    longest = max(len(literal(name)) for name in ids)
+    figure = new_figure(0.4 + rows * (1.3 + 0.06 * longest))
     panels = figure.subplots(rows, sharey=True, squeeze=False)[:, 0]
     place = {name: index for index, name in enumerate(ids)}
     for number, fit in enumerate(fits):
