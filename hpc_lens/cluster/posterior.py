@@ -73,7 +73,7 @@ class Posterior:
     def log_density(self, u: Floats) -> float:
         """ln(prior x likelihood) in u, normalised so that its integral is the evidence."""
         point = self.point(u)
-        return point.log_prior + point.log_kinematics + self.fit_at(point).log_likelihood
+        return point.log_prior + (point.log_kinematics + self.fit_at(point).log_likelihood)
 
     def gradient(self, u: Floats) -> tuple[float, Floats]:
         """`log_density` and its gradient."""

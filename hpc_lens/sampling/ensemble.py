@@ -9,8 +9,8 @@ from hpc_lens.errors import EngineError, InputError
 from hpc_lens.sampling.batching import Batched, Counting
 from hpc_lens.sampling.hamiltonian import MOST_LEAPS, Tuning
 from hpc_lens.sampling.protocol import Draws, Pool, Shared, State, stream
-from hpc_lens.sampling.target import Target
-from hpc_lens.sampling.walking import disperse, score, walk
+from hpc_lens.sampling.target import Target, offset
+from hpc_lens.sampling.walking import disperse, score, score_one_turn, walk
 from hpc_lens.sampling.warmup import DISPERSAL, LEAPS_PER_PIECE, SAMPLING, WarmUp
 
 CHAINS = 8  # the default walkers, and the fewest chains in warm-up
@@ -69,6 +69,7 @@ class Ensemble:
         tasks = [(stream(self.seed, DISPERSAL, done, w), u, count) for w, u in enumerate(walkers)]
         pool = Batched(self.pool)
         walkers = np.array(pool.map(partial(disperse, self.target, tuning), tasks))
+        walkers = warm.centre[0] + offset(walkers, warm.centre[0], self.target.get().circular)
         state.update(walker=walkers, dispersed=np.array(done + count))
         if done + count >= length:
             scores = pool.map(partial(score, self.target), walkers)
@@ -101,7 +102,7 @@ class Ensemble:
         sampler = emcee.EnsembleSampler(
             self.walkers,
             state["walker"].shape[1],
-            partial(score, self.target),
+            partial(score_one_turn, self.target, self.state["centre"][0]),
             pool=self.pool if self.moves == "hmc" else Batched(self.pool),
             moves=move,
         )

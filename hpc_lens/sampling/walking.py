@@ -17,6 +17,13 @@ def score(shared: Shared[Target], u: Floats) -> tuple[float, Floats]:
     return (target.exact or target.log_density)(u), target.describe(u)
 
 
+def score_one_turn(shared: Shared[Target], centre: Floats, u: Floats) -> tuple[float, Floats]:
+    """`score`, within half a turn of a centre. Over endless turns an ensemble would fly apart."""
+    if np.any(np.abs(u - centre)[shared.get().circular] > np.pi):
+        return -np.inf, shared.get().describe(u)
+    return score(shared, u)
+
+
 def disperse(shared: Shared[Target], tuning: Shared[Tuning], task: tuple) -> Floats:
     rng, u, count = task
     point = point_at(shared.get(), u)
