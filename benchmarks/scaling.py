@@ -26,6 +26,7 @@ from hpc_lens.runtime.store import Store
 from hpc_lens.sampling.driver import Driver, Goal
 
 LENSTOOL_SECONDS = 0.085
+WALKERS = 248  # what `submit --moves stretch --ranks 32` picks for the paper's mock
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 
@@ -90,17 +91,17 @@ def extend_on_three_ranks():
 
 
 def ranks():
-    options = {"engine": "sleeping", "moves": "stretch", "walkers": 62, "seed": 1}
+    options = {"engine": "sleeping", "moves": "stretch", "walkers": WALKERS, "seed": 1}
     hpc_lens.sample(example("tiny").model, "ranks.h5", steps=2, quiet=True, **options)
     (seconds,) = on_ranks(32, extend_on_many_ranks, SLEEP=str(LENSTOOL_SECONDS))
-    efficiency = 40 * 62 * LENSTOOL_SECONDS / (32 * seconds)
+    efficiency = 10 * WALKERS * LENSTOOL_SECONDS / (32 * seconds)
     show("32 ranks, the master among them, at 85 ms a call", f"{efficiency:.1%}", "90%")
 
 
 def extend_on_many_ranks():
     model = hpc_lens.open_run("ranks.h5").model
-    extend(model, "ranks.h5", 2)
-    print(sum(extend(model, "ranks.h5", 40).values()))
+    extend(model, "ranks.h5", 1)
+    print(sum(extend(model, "ranks.h5", 10).values()))
 
 
 def cpu_clock(_):

@@ -12,7 +12,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from numba.core import caching, config
+from numba.core import caching, codegen, config
+from numba.core.compiler_lock import global_compiler_lock
 
 from hpc_lens.errors import HpcLensError
 
@@ -42,6 +43,20 @@ class SharedCache(caching.FunctionCache):
             super().save_overload(sig, data)
 
 
+class SelfContained(codegen.JITCodeLibrary):
+    """Machine code that calls only its own copies of other compiled functions.
+
+    numba leaves those copies weak, so a process uses whichever it met first. Each is optimised
+    apart and rounds differently, so the run that compiled would draw another chain than later ones.
+    """
+
+    def _optimize_final_module(self) -> None:
+        super()._optimize_final_module()
+        for function in self._final_module.functions:
+            if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN"):
+                function.linkage = "internal"
+
+
 def last_resort() -> Path:
     folder = Path(tempfile.gettempdir(), f"hpc-lens-cache-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -51,12 +66,15 @@ def last_resort() -> Path:
 
 
 def keep_on_disk(dispatcher: Any) -> Any:
-    """numba's `cache=True`, with the lock."""
+    """numba's `cache=True`, with the lock and self-contained code."""
     cache = dispatcher._cache = SharedCache(dispatcher.py_func)
     compile_now = dispatcher.compile
 
     def compile_once(signature: Any) -> Any:
-        with cache.held:
+        with global_compiler_lock, cache.held:
+            target = dispatcher.targetctx.codegen()
+            cache.held.callback(setattr, target, "_library_class", target._library_class)
+            target._library_class = SelfContained
             return compile_now(signature)
 
     dispatcher.compile = compile_once

@@ -50,7 +50,7 @@ def wait_for(ready: Callable[[], Any], timeout: float = inf) -> bool:
         waited = time.monotonic() - start
         if waited > timeout:
             return False
-        time.sleep(min(waited / 32, LONGEST_NAP))
+        time.sleep(min(waited / 8, LONGEST_NAP))
     return True
 
 

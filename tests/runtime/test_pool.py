@@ -1,12 +1,15 @@
 """One script, with no `__main__` guard, meets the same contract on every pool."""
 
 import json
+import re
 import sys
 import textwrap
 
+import numba
 import pytest
 
 from hpc_lens.errors import InputError
+from hpc_lens.jit import kernel
 from hpc_lens.runtime import launcher, output
 from hpc_lens.runtime.pool import open_pool
 from hpc_lens.runtime.progress import Progress
@@ -88,6 +91,21 @@ def test_processes_that_start_together_compile_once(launch, tmp_path):
     script.write_text(textwrap.dedent(source))
     processes = [launch(script) for _ in range(3)]
     assert sorted(int(process.communicate(timeout=120)[0]) for process in processes) == [0, 0, 1]
+
+
+def test_a_kernel_shares_no_machine_code_with_another(monkeypatch, tmp_path):
+    # A shared copy rounds differently in the process that compiled than in those that load.
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    called = numba.njit(lambda x: 2 * x, _dbg_optnone=True)  # so that it is not inlined
+
+    @kernel
+    def caller(x):
+        return called(x) + 1
+
+    assert caller(2.0) == 5
+    code = caller.overloads[caller.signatures[0]].library.get_llvm_str()
+    assert re.search(r"define internal .*@_ZN", code)
+    assert not re.search(r"define linkonce_odr .*@_ZN", code)
 
 
 @pytest.mark.parametrize(
