@@ -5,7 +5,6 @@ python benchmarks/products.py
 LENSTOOL's bayesMap draws the same maps from the same rows, so they are compared too.
 """
 
-import re
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
+from clusters import published_chain
 from measure import SHARED, in_child, show
 
 from hpc_lens.products.ensemble import Ensemble, ensemble
@@ -24,25 +24,11 @@ from hpc_lens.products.predict import predict_images
 from hpc_lens.products.targets import Targets
 
 CLUSTER = SHARED / "clusters/smacs0723"
-LABELS = {"emass": "ellipticity", "theta": "angle", "rc": "r_core", "rcut": "r_cut"}
-
-
-def parameter_name(label: str) -> str:
-    """Ours, for a column of this cluster's bayes.dat."""
-    if found := re.match(r"#(O\d) : (\w+)", label):
-        return f"{found[1]}.{LABELS.get(found[2], found[2])}"
-    if found := re.match(r"#Redshift of (\d+)", label):
-        return f"z.{found[1]}"
-    return {"#Pot0 rcut": "members.r_cut_ref", "#Pot0 sigm": "members.sigma_ref"}.get(
-        label[:10], ""
-    )
 
 
 def published(draws: int) -> Ensemble:
     start = ensemble(CLUSTER / "input.par")
-    lines = (CLUSTER / "bayes.dat").read_text().splitlines()
-    names = [parameter_name(line) for line in lines if line.startswith("#")]
-    rows = np.loadtxt(lines)[:, [names.index(name) for name in start.layout.names]]
+    rows = published_chain(CLUSTER / "bayes.dat", start.model, start.layout.names)
     return Ensemble(start.model, rows[0], rows[:draws])
 
 

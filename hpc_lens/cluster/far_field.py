@@ -43,7 +43,7 @@ def tabulated_rows(layout: Layout) -> dict[int, Ints]:
     """By population, the rows of the table whose far field is worth tabulating."""
     members, found = layout.members, {}
     nearest = min(component.z for component in layout.setup.components)
-    for index, population in enumerate(layout.model.populations):
+    for index, population in enumerate(layout.model.populations if layout.setup.images else ()):
         galaxies = np.arange(members.first[index], members.first[index + 1])
         rows = len(layout.model.halos) + galaxies[members.parameter[galaxies] < 0]
         few_dimensions = len(_free_slots(layout, index)) <= MOST_DIMENSIONS
@@ -111,6 +111,7 @@ class FarField:
         places = [
             c / width for c, width in zip(self._coordinates(numbers), self.widths, strict=True)
         ]
+        places = [place if abs(place) < 1e9 else 0.0 for place in places]  # NaN loses every image
         corner = tuple(map(floor, places))
         self._mixing, self._basis = self._cell(corner)
         place = np.array([p - c for p, c in zip(places, corner, strict=True)])

@@ -206,7 +206,7 @@ def test_two_observed_images_cannot_share_one_of_the_model(fold):
 
 @pytest.mark.parametrize("penalty", [None, 100.0, 2.0])
 def test_losing_a_pair_never_improves_a_model(fold, penalty):
-    halos, places = fold
+    _, places = fold
     results = [
         fit(
             [halo(0.4, ellipticity=e, r_core=3.0)],

@@ -1,0 +1,106 @@
+"""The native likelihood beside LENSTOOL's own chi2, on one core, and how its cost grows.
+
+python benchmarks/likelihood.py [lenstool] [growth]
+
+Each model is timed at 24 posterior draws in turn, as the sampler meets them.
+"""
+
+import shutil
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from lenstool_calls import chi2_seconds
+from measure import SHARED, in_child, show
+
+from hpc_lens import load_model
+from hpc_lens.cluster.posterior import Posterior
+from hpc_lens.cluster.sampler import ClusterSampler
+from hpc_lens.products.mocks import Recipe, generate
+from hpc_lens.runtime.pool import SerialPool
+from hpc_lens.sampling.hamiltonian import Tuning, point_at, transition
+from hpc_lens.sampling.search import curvature_factor, explore
+
+MODELS = {
+    "paper": ("bayeslens-paper/inputs_paper_priors.dat", 1500),
+    "smacs0723": ("smacs0723/input.par", 300),
+    "a2744": ("a2744/A2744_SLspec.par", 300),
+    "macs1149": ("macs1149/m1149.par", 300),
+}
+
+
+def seconds_each(call: Callable, arguments: Sequence, repeats: int = 15) -> float:
+    """The least CPU time of several passes, per argument."""
+    times = []
+    for _ in range(repeats):
+        start = time.process_time()
+        for argument in arguments:
+            call(argument)
+        times.append(time.process_time() - start)
+    return min(times) / len(arguments)
+
+
+def draws(model: object) -> tuple[Posterior, list[np.ndarray]]:
+    """Models that fit, since LENSTOOL is slower on those that do not."""
+    sampler, rng = ClusterSampler(model, seed=0), np.random.default_rng(0)
+    sampler.attach(SerialPool(), None)
+    target, value = sampler.target, -np.inf
+    while value == -np.inf:
+        u, value = explore(target, rng, None)
+    factor, step = curvature_factor(target, u)[None], 0.3 if len(u) == 90 else 0.04
+    tuning = Tuning(u[None], factor, factor, np.array([step]), np.array([1.5]))
+    points = [point_at(target, u)]
+    for _ in range(34):
+        points.append(transition(target, tuning, points[-1], rng)[0])
+    return target, [point.u for point in points[11:]]
+
+
+def beside_lenstool() -> None:
+    for name, (path, goal) in MODELS.items():
+        posterior, units = draws(load_model(SHARED / "clusters" / path))
+        points = [posterior.point(u) for u in units]
+        ours = seconds_each(posterior.fit_at, points)
+        summed = seconds_each(posterior.engine.fit, [point.scene for point in points])
+        density = seconds_each(posterior.log_density, units)
+        gradient = seconds_each(posterior.gradient, units)
+        error = max(
+            np.abs(posterior.fit_at(p).predicted - posterior.fit(p.theta).predicted).max()
+            for p in points
+        )
+        show(f"{name}: likelihood", f"{1e6 * ours:.0f} us ({1e6 * summed:.0f} with no far field)")
+        show(
+            "  posterior, and with its gradient", f"{1e6 * density:.0f} us, {1e6 * gradient:.0f} us"
+        )
+        show("  gradient over posterior", f"{gradient / density:.2f}x", "2x or less")
+        show("  largest error of the far field", f'{error:.1e}"', '0.001" or less')
+        if shutil.which("bayesChires"):
+            setup = posterior.layout.setup
+            theirs = np.mean([chi2_seconds(setup, p.scene, 5, 1) for p in points[::8]])
+            show("  LENSTOOL's chi2", f"{1e3 * theirs:.0f} ms")
+            show("  speed-up", f"{theirs / ours:.0f}x", f"{goal}x or more")
+
+
+def growth() -> None:
+    def gradient_cost(recipe: Recipe) -> None:
+        posterior = Posterior(generate(recipe, seed=7).model)
+        u = posterior.unit(posterior.layout.start)
+        seconds = seconds_each(posterior.gradient, [u], 5)
+        pairs = recipe.members * len(posterior.layout.setup.images)
+        show(
+            f"  gradient, {len(u)} parameters",
+            f"{1e3 * seconds:.2f} ms, {1e9 * seconds / pairs:.1f} ns a pair",
+        )
+
+    for members, images in ((250, 70), (2500, 700)):
+        print(f"{members} members and {images} images")
+        recipe = Recipe(members=members, images=images)
+        for variant in (recipe, replace(recipe, free=members)):
+            cost = in_child(lambda variant=variant: gradient_cost(variant))
+            show("  peak memory", f"{cost.memory:.0f} MB", "1000 MB or less")
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("growth", "lenstool"):
+        {"lenstool": beside_lenstool, "growth": growth}[part]()
