@@ -18,7 +18,7 @@ from hpc_lens.shear import mock
 from hpc_lens.shear.gibbs import Gibbs
 from hpc_lens.shear.model import Spectra
 
-SWEEPS = {"collapsed": 3_000, "gibbs": 20_000}
+SWEEPS = {"collapsed": 3_000, "gibbs": 9_000}
 STORED = 1500
 
 

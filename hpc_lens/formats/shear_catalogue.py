@@ -39,7 +39,7 @@ def read_catalogue(document: Document, spec: Shear, padding: float) -> Gridded:
     if not members.all():
         place = document.place("shear", "z_edges" if spec.z_edges else "catalogue")
         raise place.error(f"no galaxy with a weight falls in bin {members.argmin() + 1}")
-    notes = _notes(table, members, np.count_nonzero(weight == 0))
+    notes = _notes(table, members, int(np.sum(weight == 0)))
 
     columns = {**table.columns, "weight": weight, "bin": bins}
     table.columns.clear()
@@ -160,7 +160,7 @@ def _histograms(z: Floats, galaxies: Galaxies, bins: int) -> tuple[Floats, Float
     steps = int(min(z.max(), 8) / REDSHIFT_STEP) + 3
     cell = galaxies.bin * steps + np.clip(np.rint(z / REDSHIFT_STEP), 1, steps - 2).astype(int)
     counts = np.bincount(cell, galaxies.weight, bins * steps).reshape(bins, steps)
-    return np.arange(steps) * REDSHIFT_STEP, counts
+    return np.arange(steps) * REDSHIFT_STEP, counts.astype(float)
 
 
 def _notes(table: Table, members: Ints, unweighted: int) -> list[str]:

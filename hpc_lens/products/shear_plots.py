@@ -44,11 +44,12 @@ def shear_maps(model: ShearModel, maps: Maps, shown: range) -> Figure:
     ny, nx = np.array(model.noise.shape[1:]) * model.pixel / 120
     data = np.where(np.isfinite(model.noise), model.shear[:, 0], np.nan)[shown]
     mean, draw, variance = (each[shown, 0] for each in (maps.mean, maps.sample[-1], maps.variance))
+    relative = variance / np.median(variance, axis=(1, 2), keepdims=True)
     layers = (
         ("Data", data, _symmetric(data), r"$\gamma_1$"),
         ("Posterior mean", mean, _symmetric(draw), r"$\gamma_1$"),
         ("One draw", draw, _symmetric(draw), r"$\gamma_1$"),
-        ("Posterior variance", variance, {"cmap": "cividis"}, r"Var $\gamma_1$"),
+        ("Posterior variance", relative, {"cmap": "cividis"}, r"Var $\gamma_1$ / its median"),
     )
     for column, (title, images, style, label) in zip(panels.T, layers, strict=True):
         style = {"vmin": np.nanmin(images), "vmax": np.nanmax(images), **style}
@@ -57,6 +58,7 @@ def shear_maps(model: ShearModel, maps: Maps, shown: range) -> Figure:
                 image, origin="lower", extent=(-nx, nx, -ny, ny), interpolation="nearest", **style
             )
         column[0].set_title(title)
+        column[0].locator_params(nbins=4, steps=[1, 2, 4, 5, 10])
         column[-1].set_xlabel("x (deg)")
         _colour_bar(figure, drawn, column, label)
     for panel, number in zip(panels[:, 0], shown, strict=True):
@@ -88,7 +90,8 @@ def mass_map(model: ShearModel, maps: Maps, number: int) -> Figure:
     beside = ("B mode, on the same scale", maps.mean[number, 3], style, r"$\kappa_B$")
     if model.theory or model.spectra.modes == "E":
         beside = ("Standard deviation", spread, {"cmap": "cividis"}, r"$\sigma(\kappa)$")
-    layers = ("Convergence", kappa, style, r"$\kappa$"), beside
+    title = f"Convergence of bin {number + 1}" if model.bins > 1 else "Convergence"
+    layers = (title, kappa, style, r"$\kappa$"), beside
     for panel, (title, image, colours, label) in zip(panels, layers, strict=True):
         drawn = panel.imshow(image, origin="lower", interpolation="bilinear", **colours)
         panel.set_title(title)
@@ -104,7 +107,7 @@ def mass_map(model: ShearModel, maps: Maps, number: int) -> Figure:
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
     across = min(count, 2 if count == 4 else PANEL_COLUMNS)
     down = -(-count // across)
-    height = 3.1 if count == 1 else min(2.1 * down, 8.0)
+    height = 3.1 if count == 1 else min(0.5 + 2.0 * down, 8.0)
     figure = new_figure(height + 0.65, 5.4 if count == 1 else WIDTH)
     panels = figure.subplots(down, across, squeeze=False, sharey=True).ravel()
     for index, panel in enumerate(panels):

@@ -128,7 +128,7 @@ def null_verdicts(tests: dict[str, "NullTest"]) -> Iterator[str]:
             yield (
                 f"{'B-mode' if kind == 'BB' else 'EB'} power is {'' if null else 'NOT '}consistent "
                 f"with zero: amplitude {test.amplitude:+.1f} sigma; chi2 {test.chi2:.1f} for "
-                f"{test.count:.0f} band powers, p = {test.p_value:.2g}."
+                f"{test.band_powers:.0f} band powers, p = {test.p_value:.2g}."
             )
 
 

@@ -61,7 +61,7 @@ class Bands:
         """Each band's mean of values whose last axis is in `order`."""
         return np.add.reduceat(values, self.starts[:-1], axis=-1) / self.counts
 
-    def repeat(self, values: Floats) -> Floats:
+    def repeat(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(values, self.counts)
 
     @property
@@ -90,7 +90,7 @@ class Bands:
         matrices[..., self.rows, self.columns] = matrices[..., self.columns, self.rows] = elements
         return matrices
 
-    def with_leakage(self, e_modes: Floats, which: slice | Bools) -> Floats:
+    def with_leakage(self, e_modes: Floats, which: slice | Bools | Ints) -> Floats:
         """(bands, p, p): the powers of a pure E field, whose only B modes come from aliasing."""
         bins, leakage = self.bins, self.leakage[which]
         powers = np.zeros((len(leakage), 2 * bins, 2 * bins))
@@ -186,9 +186,10 @@ def _given(ell: Floats, edges: tuple[float, ...], nyquist: float, least: int) ->
     for low, high, count in zip((0, *edges), edges, np.diff(cuts, prepend=1), strict=False):
         if count < least and (count or low):
             enough = ell[min(_first_at(ell, low) + least, len(ell) - 1)]
+            remedy = "remove an edge" if low else "start them at 0"
             raise InputError(
                 f"the edges leave {count} modes between ell = {low:g} and {high:g}, where a band "
-                f"needs {least}: remove an edge, or move the upper one past {enough:.0f}"
+                f"needs {least}: {remedy}, or move the upper one past {enough:.0f}"
             )
     return cuts
 

@@ -16,7 +16,7 @@ class Metropolis:
         self._shape = -1, *shares.shape[-2:]
 
     def start(self, rng: np.random.Generator) -> Floats:
-        return rng.uniform(self._low, self._high)
+        return rng.uniform(self._low, self._high, len(self._low))
 
     def log_likelihood(self, theta: Floats, scatter: Floats) -> float:
         return log_wisharts(self._powers(theta), scatter.reshape(self._shape), self._counts)

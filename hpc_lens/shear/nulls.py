@@ -27,7 +27,7 @@ class NullTest(NamedTuple):
     """The excess of a signal shaped like the lensing spectrum, in standard deviations."""
     chi2: float
     """Of all its band powers."""
-    count: float
+    band_powers: float
     p_value: float
     """The chance of a larger chi2."""
 

@@ -106,7 +106,7 @@ def grid_galaxies(
         row = np.clip((galaxies.y[part] - frame.corner[1]) // frame.pixel, 0, ny - 1)
         cell[part] = (galaxies.bin[part] * ny + row) * nx + column
 
-    def total(values: Floats) -> Floats:
+    def total(values: Floats) -> np.ndarray:
         return np.bincount(cell, values, bins * ny * nx)
 
     w = galaxies.weight / galaxies.weight.max()

@@ -47,7 +47,7 @@ class _Result(NamedTuple):
     chain: Chain
     rows: list[tuple[Floats, float, Floats]]
     """Each step's parameters, ln p(d | s) and scatter."""
-    sums: Floats | None
+    sums: Floats | float
     maps: dict[int, np.ndarray]
 
 
@@ -60,7 +60,7 @@ class _Worker:
 
     def stream(self, *key: int) -> np.random.Generator:
         """Half of a sweep goes on random numbers, and SFC64 makes them fastest."""
-        return np.random.Generator(np.random.SFC64(stream(self.seed, *key).bit_generator.seed_seq))
+        return np.random.Generator(np.random.SFC64(stream(self.seed, *key).integers(2**63, size=4)))
 
     def step(self, chain: Chain, rng: np.random.Generator) -> Floats:
         scatter = self.gibbs.step(chain, rng, self.model.sweeps_per_step, self.moves == "collapsed")
@@ -80,7 +80,7 @@ class _Worker:
                 if gibbs.predictor:
                     chain.proposal = gibbs.predictor.proposal(chain.theta)
                 self.step(chain, self.stream(_WARM_UP, task.index, step))
-            return _Result(_stored_as(chain, np.float32), [], None, {})
+            return _Result(_stored_as(chain, np.float32), [], 0.0, {})
 
         sums = np.zeros(_sums_shape(self.model))
         result, unit = _Result(chain, [], sums, {}), quantum(self.model)

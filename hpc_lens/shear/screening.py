@@ -50,7 +50,7 @@ def cap_depth(shear: Floats, noise: Floats) -> tuple[Floats, Floats, int]:
     capped = np.maximum(noise, np.reshape(floors, (-1, 1, 1)) / DEPTH_CAP)
     extra = np.subtract(capped, noise, out=np.zeros_like(noise), where=capped > noise)
     unit = np.random.default_rng(0).standard_normal(shear.shape)
-    return shear + np.sqrt(extra)[:, None] * unit, capped, np.count_nonzero(extra)
+    return shear + np.sqrt(extra)[:, None] * unit, capped, int(np.count_nonzero(extra))
 
 
 def noise_warnings(model: ShearModel) -> Iterator[str]:

@@ -28,14 +28,14 @@ class _Task(NamedTuple):
     theta: Floats
     proposal: Floats
     seed: int
-    index: int
+    walker: int
     steps: range
 
 
 def _run(task: _Task) -> list[tuple[Floats, float]]:
     rows, theta = [], task.theta
     for step in task.steps:
-        rng = stream(task.seed, _SAMPLE, task.index, step)
+        rng = stream(task.seed, _SAMPLE, task.walker, step)
         theta, log_p = task.walk.get().walk(theta, task.proposal, task.scatter, PROPOSALS, rng)
         rows.append((theta, log_p))
     return rows
