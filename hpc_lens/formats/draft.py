@@ -75,7 +75,7 @@ class Draft:
                 check_cosmology(c)
             omega_x = 1 - typical(c.omega_m) if c.omega_x is None else c.omega_x
             vector = np.array([typical(v) for v in (c.H0, c.omega_m, omega_x, c.w, c.wa)])
-            distance = angular_distance(vector, z) if z > 0 else 0.0
+            distance = angular_distance(vector, z) if 1e-6 < z < 1e6 else 0.0
             if not 0 < distance < math.inf:
                 raise place.error(f"this cosmology gives no distance to z = {z:g}, to convert kpc")
             self._scales[c, z] = ARCSEC / (1000 * distance)
