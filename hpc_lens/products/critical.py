@@ -58,8 +58,9 @@ def _determinant(optics: Optics, z: float | None, x: Floats, y: Floats) -> Float
     return Distortion(optics.rays(x, y, z)[2:]).determinant()
 
 
-def trace_curves(optics: Optics, z: float | None, pixel: float) -> list[Curve]:
-    """Contour the determinant on a grid that is refined only near its zeros and near galaxies."""
+def trace_curves(optics: Optics, z: float | None, pixel: float, loops: bool = True) -> list[Curve]:
+    """Contour the determinant on a grid that is refined only near its zeros, and near every
+    galaxy if their small `loops` are wanted."""
     centres = optics.centres[:2]
     radius = field_radius(lambda at: optics.rays(at[0], at[1], z)[None], centres)
     cells = int(np.clip(2 * radius / pixel, COARSEST, FINEST))
@@ -72,7 +73,7 @@ def trace_curves(optics: Optics, z: float | None, pixel: float) -> list[Curve]:
         rough = np.zeros(det.shape, bool)
         rough[:-1] |= negative[1:] != negative[:-1]
         rough[:, :-1] |= negative[:, 1:] != negative[:, :-1]
-        rough[tuple(np.searchsorted(axis, centres[::-1]).clip(1, len(axis)) - 1)] = True
+        rough[tuple(np.searchsorted(axis, centres[::-1]).clip(1, len(axis)) - 1)] |= loops
         rough = binary_dilation(rough, np.ones((3, 3), bool))
         axis = np.linspace(axis[0], axis[-1], 2 * len(axis) - 1)
         det, rough = (a.repeat(2, 0).repeat(2, 1)[:-1, :-1] for a in (det, rough))

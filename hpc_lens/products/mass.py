@@ -46,8 +46,8 @@ def einstein_radius(origin: Origin, z: float | None, workers: int | None = None)
 
 
 def _einstein_radius(z: float | None, models: Ensemble, index: int) -> float:
-    for pixel in (EINSTEIN_PIXEL, EINSTEIN_PIXEL / 10):
-        curves = trace_curves(models.optics(index), z, pixel)
+    for pixel, loops in ((EINSTEIN_PIXEL, False), (EINSTEIN_PIXEL / 10, True)):
+        curves = trace_curves(models.optics(index), z, pixel, loops)
         radius = np.sqrt(max((c.area for c in curves if c.tangential), default=0.0) / np.pi)
         if radius > 10 * pixel:
             break
