@@ -26,7 +26,7 @@ SECONDS_PER_IMAGE_AND_MASS = 2e-10
 SEVERAL_PLANES = 5
 """How much dearer an image is then."""
 
-GRADIENTS_PER_SAMPLE = 30, 600
+GRADIENTS_PER_SAMPLE = 15, 4000
 """Per effective sample: for a nearly Gaussian posterior, and for a real cluster's."""
 SAMPLES = 1000
 

@@ -41,7 +41,9 @@ def make_sampler(model: Model, settings: Settings) -> tuple[Sampler, Settings]:
         sampler = shear_sampler(model, moves, walkers, seed)
     else:
         from hpc_lens.cluster.sampler import ClusterSampler
+        from hpc_lens.cluster.validation import validate
 
+        validate(model)
         moves = settings.moves or "hmc"
         sampler = ClusterSampler(model, engine=engine, moves=moves, walkers=walkers, seed=seed)
     return sampler, replace(settings, engine=engine, moves=moves, walkers=int(sampler.walkers))
