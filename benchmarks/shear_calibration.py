@@ -66,7 +66,7 @@ def ranks(emulator: Emulator, seed: int) -> dict[str, np.ndarray]:
         "B and EB tests' p-values": null_tests(gibbs, e_modes[::3], chain.powers, rng)[1:, 3],
     }
 
-    anchor = measure_anchor(gibbs, chain, SPECTRA.slope, 300, rng)
+    anchor = measure_anchor(gibbs, chain, 300, rng)
     stored = StoredSpectra(
         gibbs, covered_bands(THEORY, bands), np.array([powers, scatters]), anchor
     )

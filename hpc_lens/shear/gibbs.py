@@ -80,9 +80,10 @@ class Gibbs:
         self.to_power: Floats = np.outer(root, root) / peak[:, None, None]
         """Turns a chain's powers into C_ell."""
         self.counts = bands.counts.astype(float)
+        self._slope, self._e_only = model.spectra.slope, model.spectra.modes == "E"
         self.flat = model.spectra.prior == "flat"
         self.ranks = np.full(len(peak), 2 * bins)
-        if model.spectra.modes == "E":
+        if self._e_only:
             self.ranks[1 : bands.reported.stop] = bins
         self.ranks[0] = 0
         # A proper prior: no band alone may give the shear unit variance.
@@ -106,6 +107,11 @@ class Gibbs:
         rough[np.arange(p) >= self.ranks[:, None]] = 0
         powers = rough[:, :, None] * np.eye(p)
         powers[0] = self._mean_power
+        if self._e_only:  # B is held at what aliasing makes, or the mask would count that as E
+            b_modes = np.s_[p // 2 :]
+            powers[self.bands.reported, b_modes, b_modes] = self.smooth_powers()[
+                :, b_modes, b_modes
+            ]
         theta, proposal = np.empty(0), np.empty((0, 0))
         if self.predictor:
             theta = self.predictor.start(rng)
@@ -128,6 +134,31 @@ class Gibbs:
         seen = np.einsum("bii->bi", self.pseudo_spectra(self.data * self.weight[:, None]))
         first, second = (np.tile(np.mean(self.weight**n, axis=1), 2) for n in (1, 2))
         return (seen - first) / second
+
+    def smooth_powers(self) -> Floats:
+        """(reported bands, p, p): a pure E fit to the data, as a power law times a cubic."""
+        bands, bins, shown = self.bands, self.bands.bins, self.bands.reported
+        pseudo = self.pseudo_spectra(self.data * self.weight[:, None])[shown]
+        # The mask moves E power into B, so their sum is the better guide.
+        total = pseudo[:, :bins, :bins] + pseudo[:, bins:, bins:]
+        noise = 2 * np.diag(self.weight.mean(axis=1))
+        overlap = self.weight @ self.weight.T / self.grid.ell.size
+        overlap = (
+            np.maximum(overlap, 0.01 * overlap.max()) * bands.mean(self.gain**2)[shown, None, None]
+        )
+        to_power = self.to_power[shown, :bins, :bins]
+        template = (bands.ell[shown, None, None] / bands.ell[1]) ** self._slope / to_power
+        ratios = (total - noise) / overlap / template
+        errors = np.trace(total / overlap / template, axis1=1, axis2=2) / np.sqrt(
+            bands.counts[shown]
+        )
+        x = np.log(bands.ell[shown] / bands.ell[1])
+        basis = np.vander(x, min(4, len(x)))
+        fit = basis @ np.linalg.pinv(basis / errors[:, None]) / errors
+        values, vectors = np.linalg.eigh(np.tensordot(fit, ratios, 1) * template)
+        values = np.maximum(values, 1e-3 * np.maximum(values[:, -1:], 1e-3))
+        e_modes = (vectors * values[:, None]) @ vectors.swapaxes(1, 2)
+        return bands.with_leakage(e_modes, shown)
 
     def pseudo_spectra(self, weighted: Floats) -> Floats:
         """(bands, p, p): the mean products of the modes of maps that are multiplied by `weight`.

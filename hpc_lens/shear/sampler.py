@@ -112,7 +112,7 @@ def _anchor(task: _Task) -> Floats:
     worker = task.worker.get()
     assert task.chain is not None
     chain, rng = _stored_as(task.chain, np.float64), worker.stream(_ANCHOR, task.index)
-    return measure_anchor(worker.gibbs, chain, worker.model.spectra.slope, len(task.steps), rng)
+    return measure_anchor(worker.gibbs, chain, len(task.steps), rng)
 
 
 def chain_count(walkers: int | None) -> int:

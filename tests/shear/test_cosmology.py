@@ -116,7 +116,7 @@ def test_the_second_step_matches_the_direct_fit(small_survey, modes):
     pack, (_, emulator) = gibbs.bands.pack, scaling_theory(gibbs)
     stored = draws(gibbs, 900, lambda c, scatter: (pack(c.powers * gibbs.to_power), pack(scatter)))
     rng = np.random.default_rng(1)
-    anchor = measure_anchor(gibbs, gibbs.start(rng), -1.2, 1200, rng)
+    anchor = measure_anchor(gibbs, gibbs.start(rng), 1200, rng)
     spectra = StoredSpectra(gibbs, np.ones(3, bool), stored.swapaxes(0, 1), anchor)
     counts, scatter = spectra.fit(emulator, np.random.default_rng(0))
     walk = Metropolis(emulator, spectra.shares, counts)

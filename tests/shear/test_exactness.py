@@ -192,7 +192,7 @@ def calibration(spectra, fault, monkeypatch, runs=160, kept=4):
     return stats.chisquare(counts, axis=1).pvalue.min()
 
 
-@pytest.mark.parametrize("options", [{}, {"modes": "E", "prior": "flat"}])
+@pytest.mark.parametrize("options", [{}, {"modes": "E", "prior": "flat", "pixel_window": False}])
 def test_the_truth_ranks_uniformly_among_the_draws(options, monkeypatch):
     assert calibration(Spectra(bands=1, padding=0.25, **options), None, monkeypatch) > 1e-3
 
