@@ -6,9 +6,11 @@ interpolated in those, from Chebyshev nodes in cells that are filled in when fir
 depends on its place alone, so no result depends on what came before.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import product
 from math import floor, log
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,13 +32,27 @@ _NODES = (1 - np.cos(np.pi * (np.arange(NODES) + 0.5) / NODES)) / 2
 _LAGRANGE = np.linalg.inv(np.vander(_NODES, increasing=True)).T.copy()
 
 
-def _free_slots(layout: Layout, population: int) -> dict[int, int]:
-    """The slot of each free hyperparameter that changes the far field's shape, by its column."""
-    first = len(layout.wiring.fixed) - HYPER * (len(layout.model.populations) - population)
-    shaping = set(range(HYPER)) - {relations.SIGMA_REF, relations.SCATTER}
-    return {
-        column: first + column for column in sorted(shaping) if first + column in layout.wiring.slot
-    }
+class Axis(NamedTuple):
+    """A coordinate in which the galaxies' logarithms are linear in a hyperparameter."""
+
+    coordinate: Callable[[float], float]
+    value: Callable[[float], float]
+    slope: Callable[[float], float]
+    """Of the coordinate, by the value."""
+
+
+LINEAR = Axis(float, float, lambda _: 1.0)
+LOGARITHMIC = Axis(lambda r: log(r + 1e-300), np.exp, lambda r: 1 / r)
+RECIPROCAL = Axis(np.reciprocal, np.reciprocal, lambda x: -1 / x**2)
+AXES = dict.fromkeys((relations.CUT_REF, relations.CORE_REF), LOGARITHMIC)
+AXES |= dict.fromkeys((relations.VDSLOPE, relations.SLOPE, relations.PLANE_A), RECIPROCAL)
+
+
+def _free_axes(layout: Layout, population: int) -> dict[int, Axis]:
+    """By slot, each free hyperparameter that changes the far field's shape."""
+    first = layout.first_hyperparameter(population)
+    shaping = sorted(set(range(HYPER)) - {relations.SIGMA_REF, relations.SCATTER})
+    return {first + c: AXES.get(c, LINEAR) for c in shaping if first + c in layout.wiring.slot}
 
 
 def tabulated_rows(layout: Layout) -> dict[int, Ints]:
@@ -46,7 +62,7 @@ def tabulated_rows(layout: Layout) -> dict[int, Ints]:
     for index, population in enumerate(layout.model.populations if layout.setup.images else ()):
         galaxies = np.arange(members.first[index], members.first[index + 1])
         rows = len(layout.model.halos) + galaxies[members.parameter[galaxies] < 0]
-        few_dimensions = len(_free_slots(layout, index)) <= MOST_DIMENSIONS
+        few_dimensions = len(_free_axes(layout, index)) <= MOST_DIMENSIONS
         if population.z == nearest and len(rows) >= LEAST_GALAXIES and few_dimensions:
             found[index] = rows
     return found
@@ -87,11 +103,8 @@ class FarField:
 
     def __init__(self, layout: Layout, population: int, engine: NativeEngine, batch: int) -> None:
         self.layout, self.engine, self.batch = layout, engine, batch
-        slots = _free_slots(layout, population)
-        self.slots = list(slots.values())
-        self.radii = [column in (relations.CUT_REF, relations.CORE_REF) for column in slots]
-        first = len(layout.wiring.fixed) - HYPER * (len(layout.model.populations) - population)
-        self.sigma_ref = first + relations.SIGMA_REF
+        self.axes = _free_axes(layout, population)
+        self.sigma_ref = layout.first_hyperparameter(population) + relations.SIGMA_REF
         self.terms = engine.patches.terms[batch].reshape(-1)
 
         self.typical = expand(layout.wiring, layout.members, layout.typical)[0]
@@ -124,19 +137,17 @@ class FarField:
         sigma_ref = float(numbers[self.sigma_ref])
         value, *slopes = self._amounts.dot(self._basis.dot(by_terms[self.batch].ravel())).tolist()
         by_numbers[self.sigma_ref] += 2 * sigma_ref * value
-        for slot, radius, width, slope in zip(
-            self.slots, self.radii, self.widths, slopes, strict=True
-        ):
-            by_numbers[slot] += sigma_ref**2 * slope / width / (numbers[slot] if radius else 1)
+        for (slot, axis), width, slope in zip(self.axes.items(), self.widths, slopes, strict=True):
+            by_numbers[slot] += sigma_ref**2 * slope / width * axis.slope(numbers[slot])
 
     def _coordinates(self, numbers: Floats) -> list[float]:
-        pairs = zip(self.slots, self.radii, strict=True)
-        return [log(numbers[s] + 1e-300) if radius else float(numbers[s]) for s, radius in pairs]
+        return [axis.coordinate(numbers[slot]) for slot, axis in self.axes.items()]
 
     def _scene(self, coordinates: Floats) -> Scene:
         """A typical scene, but with these coordinates and a sigma_ref of one."""
         layout, fixed = self.layout, self.typical.copy()
-        fixed[self.slots] = np.where(self.radii, np.exp(coordinates), coordinates)
+        for (slot, axis), coordinate in zip(self.axes.items(), coordinates, strict=True):
+            fixed[slot] = axis.value(coordinate)
         fixed[self.sigma_ref] = 1.0
         wiring = layout.wiring._replace(fixed=fixed, sign=np.zeros_like(layout.wiring.sign))
         return layout.as_scene(expand(wiring, layout.members, layout.typical)[0])

@@ -81,6 +81,10 @@ class Layout:
             numbers[self._hyper - 1 : self._hyper],
         )
 
+    def first_hyperparameter(self, population: int) -> int:
+        """Its slot in that vector."""
+        return self._hyper + HYPER * population
+
     def dispersions(self, theta: Floats) -> dict[str, tuple[Floats, Floats, Floats]]:
         """By population: the relation's sigma, each galaxy's own, and the scatter in km/s."""
         theta = np.ascontiguousarray(theta, dtype=float)
@@ -129,7 +133,7 @@ class Layout:
 
     def _add_hyperparameters(self) -> None:
         for index, population in enumerate(self.model.populations):
-            first = self._hyper + HYPER * index
+            first = self.first_hyperparameter(index)
             for slot, (name, unit) in enumerate(HYPERPARAMETERS.items(), first):
                 fraction = name == "scatter" and population.scatter_unit == "fraction"
                 value, low = (

@@ -33,6 +33,10 @@ class Point(NamedTuple):
     scene: Scene
 
 
+def _normal_mass(a: Floats, b: Floats) -> Floats:
+    return np.where(a > 0, special.ndtr(-a) - special.ndtr(-b), special.ndtr(b) - special.ndtr(a))
+
+
 class Posterior:
     """Methods take the physical parameters theta, or the sampler's coordinates u."""
 
@@ -49,7 +53,8 @@ class Posterior:
         self.circular = (space.kind == transform.PERIODIC) & (space.partner < 0)
         """Which coordinates of u repeat every 2 pi."""
         self.primary = ~np.isin(np.arange(len(space.kind)), layout.members.parameter)
-        """Which coordinates are not single galaxies' dispersions."""
+        """Which coordinates are not single galaxies' dispersions, if there are any such."""
+        self.primary |= not self.primary.any()
         angles = np.flatnonzero((space.kind == transform.PERIODIC) & (space.partner >= 0))
         self._pairs = angles, space.partner[angles]
         self._log_widths = sum(
@@ -160,18 +165,20 @@ class Posterior:
             relation, _, scatter = np.hstack(list(self.layout.dispersions(rows[row]).values()))
             mean[row, scattered], sd[row, scattered] = relation[own], scatter[own]
         with np.errstate(all="ignore"):
-            side = np.where(low > mean, -1, 1)  # a tail is precise only below the mean
-            a, t, b = special.ndtr(side * (np.array([low, rows, high]) - mean) / sd)
+            # The prior's mass below and above, each of which is precise when it is small.
+            a, t, b = (np.array([low, rows, high]) - mean) / sd
             flat = np.isin(space.kind, (transform.UNIFORM, transform.PERIODIC))
-            fraction = np.select(
+            below, above = np.select(
                 [flat, space.kind == transform.LOG_UNIFORM],
-                [(rows - low) / (high - low), np.log(rows / low) / np.log(high / low)],
-                (t - a) / (b - a),
+                [np.array([rows - low, high - rows]), np.log([rows / low, high / rows])],
+                np.array([_normal_mass(a, t), _normal_mass(t, b)]),
             )
-        turn, fraction = 2 * np.pi * fraction, np.clip(np.nan_to_num(fraction), 1e-15, 1 - 1e-15)
-        u = np.where(self.circular, turn, special.ndtri(fraction))
+            turn, least = 2 * np.pi * below / (below + above), np.where(flat, 1e-15, 1e-300)
+            below, above = np.fmin(np.fmax((below, above) / (below + above), least), 1.0)
+        u = np.where(below < above, special.ndtri(below), -special.ndtri(above))
+        u = np.where(self.circular, turn, u)
         angles, sizes = self._pairs
-        radius = np.sqrt(-2 * np.log1p(-fraction[:, sizes]))
+        radius = np.sqrt(1e-15 - 2 * np.log(above[:, sizes]))
         u[:, angles], u[:, sizes] = (
             radius * np.sin(turn[:, angles]),
             radius * np.cos(turn[:, angles]),

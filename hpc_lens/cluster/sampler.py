@@ -130,13 +130,16 @@ class ClusterSampler:
 
     def finish(self, history: History) -> State:
         state, target, tuning = self.ensemble.state, self.target, self.ensemble.warm_up.tuning
-        thin = max(1, history.steps * self.walkers // EVIDENCE_DRAWS)
-        chain = history.read("chain", slice(None, None, thin))
-        log_prob = history.read("log_prob", slice(None, None, thin))
-        theta, draws = (
-            chain.reshape(-1, len(self.names)),
-            target.unit(chain.reshape(-1, len(self.names))),
+        size = len(self.names)
+        wanted = max(EVIDENCE_DRAWS, 4 * size)
+        steps = slice(
+            None, None, max(1, min(history.steps // 8, history.steps * self.walkers // wanted))
         )
+        theta, log_prob = (
+            history.read("chain", steps).reshape(-1, size),
+            history.read("log_prob", steps),
+        )
+        draws = target.unit(theta)
 
         order = np.argsort(-log_prob.ravel())
         starts = [*state["ends"][np.argsort(-state["found"])[:2]], *draws[order[:2]]]
@@ -152,13 +155,10 @@ class ClusterSampler:
             mode_position=theta[order[first]],
             mode_log_prob=log_prob.ravel()[order[first]],
         )
-        if len(draws) >= max(400, 4 * len(self.names)) and len(chain) >= 8:
+        if len(draws) >= max(400, 4 * size) and len(log_prob) >= 8:
             each = partial(Batched(self.pool).map, partial(_log_density, self.shared))
-            share = min(
-                1.0,
-                float(diagnostics.describe(log_prob[..., None], np.zeros(1))["ess"][0])
-                / log_prob.size,
-            )
+            ess = diagnostics.describe(log_prob[..., None], np.zeros(1))["ess"][0]
+            share = min(1.0, ess / log_prob.size)
             ln_z, error = log_evidence(
                 lambda points: np.array(each(points)), draws, mode, target.circular, share,
                 stream(self.seed, SAMPLING + 1),
@@ -169,8 +169,8 @@ class ClusterSampler:
     def _best_fit(self, u: Floats) -> State:
         theta = self.target.point(u).theta
         fit = self.target.fit(theta)
-        rms = fit.rms(self.target.layout.setup)
-        return {"best": theta, "best_chi2": np.array(fit.chi2), "best_rms": np.array(rms)}
+        chi2, rms = np.array(fit.chi2), np.array(fit.rms(self.target.layout.setup))
+        return {"best": theta, "best_chi2": chi2, "best_rms": rms, "best_lost": fit.lost}
 
     def _check_engine(self) -> None:
         """Compare the other engine with the native one where the chains are."""

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hpc_lens.arrays import Floats, Ints
-from hpc_lens.cluster.members import Members, fill_rows, fill_rows_adjoint
+from hpc_lens.cluster.members import HYPERPARAMETERS, Members, fill_rows, fill_rows_adjoint
 from hpc_lens.jit import inline, kernel
 from hpc_lens.profiles.profile import COLUMNS
 
-HYPER = 12  # hyperparameters in a population
+HYPER = len(HYPERPARAMETERS)
 
 
 class Wiring(NamedTuple):

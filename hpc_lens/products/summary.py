@@ -43,10 +43,12 @@ def edge_warnings(
     names: Sequence[str], bounds: Floats, found: Mapping[str, Floats]
 ) -> Iterator[str]:
     central = (found["p84"] - found["p16"]) / 0.68
-    for side, edges, nearest in (("lower", bounds[:, 0], "p16"), ("upper", bounds[:, 1], "p84")):
-        for index in np.flatnonzero(
-            central > PILE * np.abs(found[nearest] - edges) / 0.16
-        ).tolist():
+    sides = ("lower", bounds[:, 0], "p16", "p2.5"), ("upper", bounds[:, 1], "p84", "p97.5")
+    for side, edges, near, nearest in sides:
+        dense = central > PILE * np.abs(found[near] - edges) / 0.16
+        # Separate modes make the centre look empty, so the draws must also reach the edge.
+        reaching = np.abs(found[nearest] - edges) < np.abs(found[near] - found[nearest])
+        for index in np.flatnonzero(dense & reaching).tolist():
             yield (
                 f"{names[index]} piles against the {side} edge of its prior, {edges[index]:g}; "
                 "widen the prior unless that edge is physical"
@@ -69,6 +71,12 @@ def warnings(run: Run) -> Iterator[str]:
         yield from disagreement(run.names, run.statistics["rhat"])
     if len(run.results.get("mode_share", ())) > 1:
         yield f"the posterior has {len(run.results['mode_share'])} separate modes"
+        if run.results.get("more_modes"):
+            yield "the search found more modes than were sampled; narrow the priors to choose one"
+    if np.any(lost := run.results.get("best_lost", False)):
+        ids = [image.id for family in run.model.families for image in family.images]
+        named = ", ".join(np.compress(lost, ids))
+        yield f"the best fit loses {named}, which chi2 and rms leave out"
 
 
 def parameters(run: Run, truth: Mapping[str, float]) -> dict[str, dict[str, Any]]:

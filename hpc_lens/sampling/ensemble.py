@@ -7,7 +7,7 @@ import numpy as np
 
 from hpc_lens.errors import EngineError, InputError
 from hpc_lens.sampling.batching import Batched, Counting
-from hpc_lens.sampling.hamiltonian import MOST_LEAPS, Tuning
+from hpc_lens.sampling.hamiltonian import Tuning
 from hpc_lens.sampling.protocol import Draws, Pool, Shared, State, stream
 from hpc_lens.sampling.target import Target, offset
 from hpc_lens.sampling.walking import disperse, score, score_one_turn, walk
@@ -63,7 +63,7 @@ class Ensemble:
         done = int(state.get("dispersed", 0))
         copies = self.walkers > len(state["mode"])
         length = ceil(float(state["memory"]) * (3 if copies or len(warm.step) > 1 else 0)) + 3
-        leaps = np.minimum(1 + warm.duration / warm.step, MOST_LEAPS).max()
+        leaps = warm.leaps()
         count = min(max(length - done, 3), ceil(LEAPS_PER_PIECE / leaps))
         walkers = state["walker"][np.arange(self.walkers) % len(state["walker"])]
         tasks = [(stream(self.seed, DISPERSAL, done, w), u, count) for w, u in enumerate(walkers)]

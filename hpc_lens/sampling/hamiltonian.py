@@ -29,6 +29,10 @@ class Tuning(NamedTuple):
     step: Floats
     duration: Floats
 
+    def leaps(self) -> float:
+        """Of a typical trajectory in the dearest mode."""
+        return min(1 + float((self.duration / self.step).max()), MOST_LEAPS)
+
 
 class Point(NamedTuple):
     u: Floats

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats
 from hpc_lens.sampling.optimise import climb, descend, jacobian
 from hpc_lens.sampling.target import Target, offset
 
@@ -29,11 +29,11 @@ def approach(target: Target, u: Floats) -> Floats:
         u = descend(partial(target.residuals, softening=softening), u, columns, 40, 0.1)
     weights = 1.0
     for attempt in range(7):
-        if target.log_density(u) > -np.inf:
+        if not (unmet := target.unmet(u)).any():
             break
         if attempt == 1 and len(u) <= MOST_FITTED:
             columns = np.arange(len(u))
-        weights = weights * np.where(target.unmet(u), 2.5, 1.0)
+        weights = weights * np.where(unmet, 2.5, 1.0)
         u = descend(
             lambda u, w=weights: w * target.residuals(u, SOFTENINGS[-1]), u, columns, 8, 0.1
         )
@@ -55,16 +55,21 @@ def explore(
     return climb(target.gradient, u, curvature_factor(target, u))
 
 
-def is_settled(values: Floats) -> bool:
-    """Whether to stop searching, given the log density that each start so far reached."""
+def is_settled(ends: Floats, values: Floats, circular: Bools) -> bool:
+    """Whether to stop searching, given where each start so far ended and its log density there."""
     best, rounds = values.max(initial=-np.inf), len(values) // STARTS
     if best == -np.inf:
         return rounds >= MOST_ROUNDS // 3
     near = values > best - 1.5
-    if near.mean() >= 0.5:  # one broad basin
+    news = int(np.argmax(near))
+    # A symmetry, such as two halos with the same priors, makes equal peaks in different places.
+    twins = np.flatnonzero(values > best - 0.05)
+    for count, index in enumerate(twins[1:], 1):
+        if np.abs(offset(ends[twins[:count]], ends[index], circular)).max(axis=1).min() > 0.2:
+            news = index
+    if near.mean() >= 0.5 and news == np.argmax(near):  # one broad basin
         return True
-    waited = rounds - 1 - int(np.argmax(near)) // STARTS
-    return rounds >= MOST_ROUNDS or waited >= (2 if near.sum() >= 4 else 5)
+    return rounds >= MOST_ROUNDS or rounds - 1 - news // STARTS >= (2 if near.sum() >= 4 else 5)
 
 
 def choose_parent(values: Floats, rng: np.random.Generator) -> int | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from hpc_lens.arrays import Floats
 from hpc_lens.sampling import search
-from hpc_lens.sampling.hamiltonian import MOST_LEAPS, Tuning, point_at, trajectory
+from hpc_lens.sampling.hamiltonian import Tuning, point_at, trajectory
 from hpc_lens.sampling.metric import Sums, reshape
 from hpc_lens.sampling.protocol import Pool, Shared, State, stream
 from hpc_lens.sampling.target import Target, offset
@@ -23,7 +23,7 @@ SEARCH, WINDOWS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of t
 JITTER = 1.6  # trial step sizes are within this factor of the present one
 LEAPS_PER_PIECE = 1500
 MOST_WINDOWS, LEAPS_PER_CHAIN = 9, 25_000  # past either, the warm-up ends even if it mixes badly
-MOST_MODES = 4
+MOST_MODES = 8
 NEGLIGIBLE = 10.0  # a mode whose ln(mass) seems this far below another's is dropped
 
 
@@ -87,7 +87,7 @@ class WarmUp:
     """`state` is all that it knows, so it can go on from any saved copy."""
 
     def __init__(self, target: Shared[Target], seed: int, chains: int, state: State) -> None:
-        self.shared, self.target, self.seed, self.chains = target, target.get(), seed, chains
+        self.shared, self.target, self.seed, self.least_chains = target, target.get(), seed, chains
         self.size = len(self.target.circular)
         self.state = state
         if "phase" not in state:
@@ -96,6 +96,10 @@ class WarmUp:
     @property
     def phase(self) -> int:
         return int(self.state["phase"])
+
+    @property
+    def chains(self) -> int:
+        return len(self.state["mode"])
 
     @property
     def tuning(self) -> Tuning:
@@ -122,13 +126,15 @@ class WarmUp:
         results = pool.map(partial(_explore, self.shared), tasks)
         ends = np.vstack([state["ends"], *(end for end, _ in results)])
         found = np.append(state["found"], [value for _, value in results])
-        settled = search.is_settled(found)
+        settled = search.is_settled(ends, found, self.target.circular)
         if settled and found.max() == -np.inf:
             raise NoStartError(ends)
         state.update(ends=ends, found=found)
         if settled:
-            centres, factors = search.distinct_modes(self.target, ends, found, MOST_MODES)
-            mode = np.arange(self.chains) % len(centres)
+            centres, factors = search.distinct_modes(self.target, ends, found, MOST_MODES + 1)
+            state["more_modes"] = np.array(len(centres) > MOST_MODES)
+            centres, factors = centres[:MOST_MODES], factors[:MOST_MODES]
+            mode = np.arange(max(self.least_chains, 2 * len(centres))) % len(centres)
             state.update(
                 phase=np.array(WINDOWS), walker=centres[mode], mode=mode, leaps=np.array(0)
             )
@@ -148,7 +154,7 @@ class WarmUp:
         state, tuning = self.state, self.tuning
         window, done, modes = int(state["window"]), int(state["done"]), state["mode"]
         length = max(ceil((100 + self.size) * 1.7**window / self.chains), 10)
-        leaps = np.minimum(1 + tuning.duration / tuning.step, MOST_LEAPS).max()
+        leaps = tuning.leaps()
         count = min(length - done, ceil(LEAPS_PER_PIECE / leaps), ceil(length / 4))
         tasks = [
             (stream(self.seed, WINDOWS, window, done, chain), _only(tuning, [mode]), u, count)

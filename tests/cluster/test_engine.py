@@ -10,10 +10,10 @@ from hpc_lens.cluster.far_field import tabulated_rows
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.model import ClusterModel, Family, Halo
 from hpc_lens.cluster.posterior import Posterior
+from hpc_lens.cluster.priors import Prior
 from hpc_lens.engines.native.distances import angular_distance, distance_ratio
 from hpc_lens.engines.native.lens import Lens
 from hpc_lens.engines.protocol import CriticalPoint, Image
-from hpc_lens.errors import InputError
 from hpc_lens.products.finder import find_images
 from hpc_lens.products.optics import Optics
 from hpc_lens.profiles.dpie import B0_PER_SIGMA2
@@ -222,7 +222,25 @@ def test_losing_a_pair_never_improves_a_model(fold, penalty):
     assert (results[first].log_likelihood == -np.inf) == (penalty is None)
 
 
-def test_a_penalty_is_refused_beside_constraints_that_a_lost_image_would_escape():
-    images = [Image(name, x, 0, 0.1, 0.1, mag=(20, 0.1)) for name, x in (("a", 20), ("b", -15))]
-    with pytest.raises(InputError, match="penalty"):
-        fit([halo(0.4)], *images, lost_penalty=100.0)
+@pytest.mark.parametrize("source", ["barycentre", "weighted", "marginalised"])
+def test_a_family_of_one_image_changes_nothing(tiny, source):
+    model = replace(tiny, source=source, extra_error=Prior("uniform", 0, 1))
+    lone = Family("lone", 2.0, (Image("lone.1", 3.0, 14.0, 0.2, 0.2),))
+    one, other = Posterior(model), Posterior(replace(model, families=(*model.families, lone)))
+    u = one.unit(one.layout.start)
+    for ours, expected in zip(other.gradient(u), one.gradient(u), strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["slope", "vdslope"])
+def test_the_far_field_holds_under_a_wide_prior_on_a_reciprocal_slope(crowded, name):
+    (members,) = crowded.populations
+    kept = {k: v for k, v in members.parameters.items() if k not in ("alpha", "gamma")}
+    slopes = {"slope": 3.1, "vdslope": 3.6, name: Prior("uniform", 1, 20, start=3.4)}
+    posterior = Posterior(
+        replace(crowded, populations=(replace(members, parameters=kept | slopes),))
+    )
+    point = posterior.point(posterior.unit(posterior.layout.start))
+    np.testing.assert_allclose(
+        posterior.fit_at(point).sources, posterior.fit(point.theta).sources, atol=1e-5
+    )

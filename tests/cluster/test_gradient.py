@@ -152,4 +152,6 @@ def test_gradient(tiny, source, changes, monkeypatch):
 
 @pytest.mark.parametrize("source", ["barycentre", "marginalised"])
 def test_gradient_through_the_far_field(crowded, source, monkeypatch):
-    check(background(replace(crowded, source=source)), monkeypatch)
+    model = background(replace(crowded, source=source))
+    check(model, monkeypatch)
+    check(with_relation(model, ("alpha",), vdslope=near(3.57, 1)), monkeypatch)

@@ -108,6 +108,37 @@ def test_parameters_that_the_data_ignore_keep_their_priors(tiny, tmp_path):
         assert stats.kstest(draws[f"idle.{name}"], distribution.cdf).pvalue > 0.001, name
 
 
+def with_halo(model, **changes):
+    (halo,) = model.halos
+    return replace(model, halos=(replace(halo, parameters=halo.parameters | changes),))
+
+
+def test_six_equal_modes_are_all_sampled_and_reported(tiny, tmp_path):
+    run = sample(
+        with_halo(two_parameters(tiny), angle=Prior("uniform", 0, 1080)), tmp_path, steps=150
+    )
+    summary = run.summary()
+    np.testing.assert_allclose([mode["share"] for mode in summary["modes"]], [1 / 6] * 6, atol=0.06)
+    assert not any("piles" in warning for warning in summary["warnings"])
+
+
+def test_the_evidence_holds_far_out_in_a_gaussian_prior(tiny, tmp_path):
+    model = with_halo(two_parameters(tiny), sigma=Prior("gaussian", mean=1050, sd=1), r_core=11.0)
+    run, posterior = sample(model, tmp_path, steps=100), Posterior(model)
+    grid = np.arange(1070, 1085, 0.05)
+    total = np.logaddexp.reduce(
+        [posterior.fit(np.array([s])).log_likelihood + stats.norm.logpdf(s, 1050) for s in grid]
+    )
+    assert run.results["ln_z"] == pytest.approx(total + np.log(0.05), abs=0.05)
+
+
+def test_a_model_with_galaxies_alone_free_is_sampled(tiny, tmp_path):
+    model = with_halo(two_parameters(tiny), sigma=1080.0, r_core=11.0)
+    members = replace(model.populations[0], galaxies=tiny.populations[0].galaxies)
+    run = sample(replace(model, populations=(members,)), tmp_path, steps=5)
+    assert [name.split(".")[0] for name in run.names] == ["galaxy"] * 8
+
+
 def test_the_chain_is_the_same_however_it_is_interrupted(tiny):
     def chain(pieces, restart):
         sampler, steps = ClusterSampler(tiny, seed=5, walkers=3), []
@@ -133,6 +164,8 @@ def test_an_image_that_no_model_makes_is_named(tiny, tmp_path):
     model = replace(model, families=(replace(first, images=first.images + extra), *others))
     with pytest.raises(InputError, match=r"makes every image.*ghost"):
         sample(model, tmp_path)
+    warnings = sample(replace(model, lost_penalty=100.0), tmp_path, steps=2).summary()["warnings"]
+    assert any("the best fit loses" in warning and "ghost" in warning for warning in warnings)
 
 
 def test_walkers_far_below_a_mode_that_the_search_found_have_not_converged(tiny):

@@ -37,7 +37,9 @@ class Scorer:
         if (key := scene.z.tobytes() + scene.extra_error.tobytes()) != self._catalogue_of:
             errors = self._writer.errors(scene)
             self._catalogue_of, self._catalogue = key, self._writer.catalogue(scene.z, errors)
-            self._log_norm = -float(np.log(2 * pi * errors.prod(axis=1)).sum())
+            self._log_norm = -float(
+                np.log(2 * pi * errors[self._writer.written].prod(axis=1)).sum()
+            )
             self._log_norm -= sum(log(2 * pi * p.error**2) for p in self._setup.critical_points) / 2
         return {PAR_FILE: self._writer.par(scene), IMAGE_FILE: self._catalogue}
 

@@ -61,6 +61,8 @@ def seed_adjoint(
     v, image = np.zeros((2, copies * n)), np.empty(copies * n, np.int64)
     by_variance = 0.0
     for f in range(len(seen.first) - 1):
+        if seen.first[f + 1] - seen.first[f] == 1:
+            continue
         gx = gy = 0.0  # by the source's position
         for i in range(seen.first[f], seen.first[f + 1]):
             w = load(sources.precision, 0, i)

@@ -16,7 +16,6 @@ from hpc_lens.engines.native.sources import (
     Observed,
 )
 from hpc_lens.engines.protocol import Fit, Image, Scene, Setup
-from hpc_lens.errors import InputError
 from hpc_lens.profiles.profile import COLUMNS
 
 MODES = {
@@ -56,11 +55,6 @@ class NativeEngine:
         self._delays = constraints.Relative([image.delay for image in seen], self.seen.family)
         self._critical_z = np.array([point.z for point in setup.critical_points], dtype=float)
         relative = len(self._mags.images) or len(self._delays.images)
-        if relative and setup.lost_penalty is not None:
-            raise InputError(
-                "a penalty for lost images cannot be combined with fluxes or time delays, "
-                "since a model could lose an image to escape them"
-            )
         self._further = bool(relative or setup.critical_points)
         critical = sum(np.log(2 * np.pi * point.error**2) for point in setup.critical_points)
         self._log_norm = self._mags.log_norm + self._delays.log_norm - critical / 2

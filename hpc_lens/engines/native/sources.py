@@ -77,7 +77,7 @@ def locate_sources(
     position, spread = np.empty((2, families)), np.empty((4, families))
     log_norm = 0.0
     for f in range(families):
-        total, x, y = diagonal(0.0), 0.0, 0.0
+        total, x, y, own_norm = diagonal(0.0), 0.0, 0.0, 0.0
         for i in range(seen.first[f], seen.first[f + 1]):
             c, a = (
                 add(load(seen.covariance, 0, i), diagonal(extra_error**2)),
@@ -89,7 +89,7 @@ def locate_sources(
             elif seen.mode == MARGINALISED:
                 floor = diagonal((BEND * (c[0] + c[3]) / 2) ** 2)
                 q = inverse(add(product(a, product(c, transpose(a))), floor))
-            log_norm -= log(det(c)) / 2 + log(2 * pi)
+            own_norm -= log(det(c)) / 2 + log(2 * pi)
             store(precision, 0, i, inverse(c))
             store(weight, 0, i, q)
             qx, qy = apply(q, rays[BETA, i], rays[BETA + 1, i])
@@ -97,7 +97,9 @@ def locate_sources(
         store(spread, 0, f, inverse(total))
         position[0, f], position[1, f] = apply(inverse(total), x, y)
         if seen.mode == MARGINALISED:
-            log_norm += log(2 * pi) - log(det(total)) / 2
+            own_norm += log(2 * pi) - log(det(total)) / 2
+        if seen.first[f + 1] - seen.first[f] > 1:  # a single image constrains nothing
+            log_norm += own_norm
     return Sources(rays, precision, weight, position, spread, log_norm)
 
 
