@@ -60,7 +60,7 @@ def on_small_tmpfs(folder, kilobytes, script, *arguments):
     folder.mkdir()
     mount = f'mount -t tmpfs -o size={kilobytes}k small "$0" || exit\n'
     command = ["unshare", "--mount", "bash", "-c", mount + script, folder, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300)
+    return subprocess.run(command, cwd=folder.parent, capture_output=True, text=True, timeout=300)
 
 
 @pytest.mark.parametrize("kilobytes", [400, 700])
