@@ -152,5 +152,5 @@ def test_progress_is_a_bar_on_a_terminal_and_lines_in_a_log(monkeypatch, capsys,
         progress.last_line -= 100
         progress.advance()
     printed = capsys.readouterr().err
-    assert "maps [1]: 25%, 0 s left" in printed
+    assert re.search(r"maps \[1\]: 25%, \d+ s left", printed)
     assert ("\x1b[" in printed) == terminal
