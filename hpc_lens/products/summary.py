@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hpc_lens.arrays import Floats
+from hpc_lens.cluster.model import ClusterModel
 from hpc_lens.errors import InputError
 from hpc_lens.products.run import Run
 from hpc_lens.sampling.diagnostics import MAX_RHAT, thinning
@@ -73,7 +74,7 @@ def warnings(run: Run) -> Iterator[str]:
         yield f"the posterior has {len(run.results['mode_share'])} separate modes"
         if run.results.get("more_modes"):
             yield "the search found more modes than were sampled; narrow the priors to choose one"
-    if np.any(lost := run.results.get("best_lost", False)):
+    if np.any(lost := run.results.get("best_lost", False)) and isinstance(run.model, ClusterModel):
         ids = [image.id for family in run.model.families for image in family.images]
         named = ", ".join(np.compress(lost, ids))
         yield f"the best fit loses {named}, which chi2 and rms leave out"
