@@ -30,8 +30,8 @@ from hpc_lens.shear.nulls import null_tests
 from hpc_lens.shear.second_step import StoredSpectra
 from hpc_lens.shear.theory import PARAMETERS, spectrum_terms
 
-SIDE = 32
-SPECTRA = Spectra(edges=(0, 390, 630, 1000, 1550, 2300))
+SIDE = 64
+SPECTRA = Spectra(edges=(0, 200, 390, 630, 1000, 1550, 2300))
 FREE = {"s8": (0.6, 1.0), "a_ia": (-2.0, 2.0)}
 VALUES = {name: parameter.default for name, parameter in PARAMETERS.items()} | mock.COSMOLOGY
 THEORY = Theory({name: value for name, value in VALUES.items() if name not in FREE}, FREE)
@@ -87,7 +87,7 @@ def ranks(emulator: Emulator, seed: int) -> dict[str, np.ndarray]:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if len(sys.argv) > 1 else 100
+    count = int(sys.argv[1]) if len(sys.argv) > 1 else 40
     with open_pool() as pool:
         layout = lay_out(mock.survey(0, SPECTRA, side=SIDE).model)
         emulator = build_emulator(THEORY, mock.Z, mock.DNDZ, *layout, pool.map)
