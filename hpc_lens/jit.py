@@ -20,6 +20,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Reassociation lets sums vectorise. Infinities and NaNs keep their meaning.
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+# Wrappers that nobody calls would take seconds to compile.
+_KERNEL: dict[str, Any] = OPTIONS | {"no_cfunc_wrapper": True}
+_NESTED: dict[str, Any] = _KERNEL | {"no_cpython_wrapper": True}
 
 
 @cache
@@ -32,7 +35,7 @@ def source_digest(folder: Path) -> str:
 def kernel(function: Function) -> Function:
     """Compile a function on its first call, and keep the machine code on disk."""
     function.__qualname__ += "_" + source_digest(Path(inspect.getfile(function)).parent)
-    return cast(Function, keep_on_disk(numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)))
+    return cast(Function, keep_on_disk(numba.njit(**_KERNEL)(function)))
 
 
 def inline(function: Function) -> Function:
@@ -45,5 +48,4 @@ def inline(function: Function) -> Function:
 
 def nested(function: Function) -> Function:
     """Compile a large function once for all the kernels that call it. Python cannot."""
-    bare = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**bare, **OPTIONS)(function))
+    return cast(Function, numba.njit(**_NESTED)(function))

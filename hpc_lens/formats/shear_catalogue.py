@@ -160,7 +160,7 @@ def _histograms(z: Floats, galaxies: Galaxies, bins: int) -> tuple[Floats, Float
     steps = int(min(z.max(), 8) / REDSHIFT_STEP) + 3
     cell = galaxies.bin * steps + np.clip(np.rint(z / REDSHIFT_STEP), 1, steps - 2).astype(int)
     counts = np.bincount(cell, galaxies.weight, bins * steps).reshape(bins, steps)
-    return np.arange(steps) * REDSHIFT_STEP, counts.astype(float)
+    return np.arange(steps, dtype=np.float64) * REDSHIFT_STEP, counts.astype(np.float64)
 
 
 def _notes(table: Table, members: Ints, unweighted: int) -> list[str]:

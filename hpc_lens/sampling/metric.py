@@ -10,7 +10,7 @@ from hpc_lens.arrays import Floats
 class Sums(NamedTuple):
     """Running sums for each mode, in the frame where its present metric is the identity."""
 
-    count: Floats
+    draws: Floats
     position: Floats
     position_square: Floats
     force_square: Floats
@@ -21,7 +21,8 @@ class Sums(NamedTuple):
     @classmethod
     def zeros(cls, modes: int, size: int) -> "Sums":
         square = modes, size, size
-        return cls(*map(np.zeros, (modes, (modes, size), square, square, modes, square)))
+        shapes = (modes,), (modes, size), square, square, (modes,), square
+        return cls(*(np.zeros(shape) for shape in shapes))
 
     def add(
         self, mode: int, positions: Floats, forces: Floats, normals: Floats, time: float
@@ -29,7 +30,7 @@ class Sums(NamedTuple):
         # Forces diverge where two images merge, and a few would swamp all the others.
         lengths = np.linalg.norm(forces, axis=1, keepdims=True)
         forces = forces * np.minimum(1, 2 * np.median(lengths) / (lengths + 1e-300))
-        self.count[mode] += len(positions)
+        self.draws[mode] += len(positions)
         self.position[mode] += positions.sum(axis=0)
         self.position_square[mode] += positions.T @ positions
         self.force_square[mode] += forces.T @ forces
@@ -50,7 +51,7 @@ def reshape(sums: Sums, mode: int) -> tuple[Floats, Floats, Floats]:
     curved valley the first is its length, which sets how far to go, and the second its width, which
     sets how long a step may be.
     """
-    count, size = sums.count[mode], sums.position.shape[1]
+    count, size = sums.draws[mode], sums.position.shape[1]
     mean, old = sums.position[mode] / count, (5 + size / 10) * np.eye(size)
     weight = count + old[0, 0]
     covariance = (sums.position_square[mode] - count * np.outer(mean, mean) + old) / weight

@@ -27,16 +27,18 @@ def approach(target: Target, u: Floats) -> Floats:
     columns = np.flatnonzero(target.primary)
     for softening in SOFTENINGS:
         u = descend(partial(target.residuals, softening=softening), u, columns, 40, 0.1)
-    weights = 1.0
+    weights = np.ones(1)
+
+    def stressed(u: Floats) -> Floats:
+        return weights * target.residuals(u, SOFTENINGS[-1])
+
     for attempt in range(7):
         if not (unmet := target.unmet(u)).any():
             break
         if attempt == 1 and len(u) <= MOST_FITTED:
             columns = np.arange(len(u))
         weights = weights * np.where(unmet, 2.5, 1.0)
-        u = descend(
-            lambda u, w=weights: w * target.residuals(u, SOFTENINGS[-1]), u, columns, 8, 0.1
-        )
+        u = descend(stressed, u, columns, 8, 0.1)
     return u
 
 

@@ -51,7 +51,8 @@ def _explore(target: Shared[Target], task: tuple) -> tuple[Floats, float]:
 def _adapt(target: Shared[Target], task: tuple) -> Stint:
     """Run one chain in one mode, and try a range of step sizes on the way."""
     rng, tuning, u, count = task
-    point, points, trials, normals, time = point_at(target.get(), u), [], [], [], 0.0
+    point, points, trials = point_at(target.get(), u), [], []
+    normals, time = list[Floats](), 0.0
     whiten = np.linalg.inv(tuning.factor[0])
     for _ in range(count):
         jitter = rng.uniform(-1, 1)

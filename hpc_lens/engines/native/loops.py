@@ -158,8 +158,7 @@ def address(loop: Callable[..., None], profile: Profile) -> int:
     return int(_compiled(loop, profile).address)
 
 
-@intrinsic
-def call(_: Any, where: Any, table: Any, c: Any, count: Any, at: Any, n: Any, out: Any) -> Any:
+def _call(_: Any, where: Any, table: Any, c: Any, count: Any, at: Any, n: Any, out: Any) -> Any:
     """Call the loop at an address, from compiled code, with contiguous arrays."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -174,3 +173,6 @@ def call(_: Any, where: Any, table: Any, c: Any, count: Any, at: Any, n: Any, ou
         return context.get_dummy_value()
 
     return types.void(types.int64, table, c, types.int64, at, types.int64, out), generate
+
+
+call: Callable[..., None] = intrinsic(_call)
