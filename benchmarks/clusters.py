@@ -64,7 +64,7 @@ def compare(run: Run, bayes: Path) -> None:
     )
     posterior = Posterior(run.model)
     for whose, rows in (("our", ours), ("their", theirs)):
-        fits = [posterior.fit(row) for row in rows[:: len(rows) // 200]]
+        fits = [posterior.fit(row) for row in rows[:: max(1, len(rows) // 200)]]
         chi2, losing = np.median([f.chi2 for f in fits]), np.mean([f.lost.any() for f in fits])
         show(f"  {whose} draws", f"median chi2 {chi2:.1f}; {losing:.0%} lose an image")
     behind = np.array([name.startswith("z.") for name in run.names])

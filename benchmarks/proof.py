@@ -142,9 +142,9 @@ def coverage(fits: list[dict], prefix: str) -> list[str]:
     return cells
 
 
-def show_calibration(results: dict[str, dict], count: int) -> None:
+def show_calibration(results: dict[str, dict], counts: dict[str, int]) -> None:
     fits = {}
-    for mode in MODES:
+    for mode, count in counts.items():
         every = [results[f"{mode}:{seed}"] for seed in range(count)]
         fits[mode] = done = [fit for fit in every if "error" not in fit]
         print(
@@ -167,14 +167,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["paper", "calibration"])
     parser.add_argument("--mocks", type=int, default=200)
+    parser.add_argument("--beside", type=int, default=60, help="how many to fit by barycentre too")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--keep", type=Path, help="store results here, and resume from them")
     asked = parser.parse_args()
     if asked.only != "calibration":
         show_paper(gather([f"paper:{name}" for name in PAPER], asked.workers, asked.keep))
     if asked.only != "paper":
-        keys = [f"{mode}:{seed}" for mode in MODES for seed in range(asked.mocks)]
-        show_calibration(gather(keys, asked.workers, asked.keep), asked.mocks)
+        counts = dict(zip(MODES, (asked.mocks, min(asked.beside, asked.mocks)), strict=True))
+        keys = [f"{mode}:{seed}" for mode, count in counts.items() for seed in range(count)]
+        show_calibration(gather(keys, asked.workers, asked.keep), counts)
 
 
 if __name__ == "__main__":
