@@ -1,7 +1,10 @@
 """From a catalogue to a report, through the command line."""
 
 import json
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -118,3 +121,17 @@ def test_cosmos_has_e_modes_and_no_b_modes(shared, tmp_path):
     assert kappa[row, column] > np.percentile(kappa, 99)
     hpc_lens.report(run, tmp_path / "cosmos.html")
     assert "The mass map" in (tmp_path / "cosmos.html").read_text()
+
+
+def test_mpi_ranks_draw_the_same_chain(folder, tmp_path):
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent)
+    if not mpiexec:
+        pytest.skip("this environment has no mpiexec")
+    words = ["run", folder / "model.toml", "--seed", "4", "--steps", "6", "-o"]
+    subprocess.run(
+        [mpiexec, "-n", "3", sys.executable, "-m", "hpc_lens", *words, tmp_path / "mpi.h5"],
+        check=True,
+    )
+    assert command(*words, tmp_path / "alone.h5", "--workers", 1) == 0
+    ranks, alone = (hpc_lens.open_run(tmp_path / name) for name in ("mpi.h5", "alone.h5"))
+    np.testing.assert_array_equal(ranks.chain(), alone.chain())
