@@ -1,6 +1,6 @@
 """The native likelihood beside LENSTOOL's own chi2, on one core, and how its cost grows.
 
-python benchmarks/likelihood.py [lenstool] [growth]
+python benchmarks/likelihood.py [growth] [paper] [smacs0723] [a2744] [macs1149]
 
 Each model is timed at 24 posterior draws in turn, as the sampler meets them.
 """
@@ -46,9 +46,8 @@ def draws(model: object) -> tuple[Posterior, list[np.ndarray]]:
     """Models that fit, since LENSTOOL is slower on those that do not."""
     sampler, rng = ClusterSampler(model, seed=0), np.random.default_rng(0)
     sampler.attach(SerialPool(), None)
-    target, value = sampler.target, -np.inf
-    while value == -np.inf:
-        u, value = explore(target, rng, None)
+    target = sampler.target
+    u, _ = max((explore(target, rng, None) for _ in range(2)), key=lambda end: end[1])
     factor, step = curvature_factor(target, u)[None], 0.3 if len(u) == 90 else 0.04
     tuning = Tuning(u[None], factor, factor, np.array([step]), np.array([1.5]))
     points = [point_at(target, u)]
@@ -57,29 +56,33 @@ def draws(model: object) -> tuple[Posterior, list[np.ndarray]]:
     return target, [point.u for point in points[11:]]
 
 
-def beside_lenstool() -> None:
-    for name, (path, goal) in MODELS.items():
-        posterior, units = draws(load_model(SHARED / "clusters" / path))
-        points = [posterior.point(u) for u in units]
-        ours = seconds_each(posterior.fit_at, points)
-        summed = seconds_each(posterior.engine.fit, [point.scene for point in points])
-        density = seconds_each(posterior.log_density, units)
-        gradient = seconds_each(posterior.gradient, units)
-        error = max(
-            np.abs(posterior.fit_at(p).predicted - posterior.fit(p.theta).predicted).max()
-            for p in points
-        )
-        show(f"{name}: likelihood", f"{1e6 * ours:.0f} us ({1e6 * summed:.0f} with no far field)")
-        show(
-            "  posterior, and with its gradient", f"{1e6 * density:.0f} us, {1e6 * gradient:.0f} us"
-        )
-        show("  gradient over posterior", f"{gradient / density:.2f}x", "2x or less")
-        show("  largest error of the far field", f'{error:.1e}"', '0.001" or less')
-        if shutil.which("bayesChires"):
-            setup = posterior.layout.setup
-            theirs = np.mean([chi2_seconds(setup, p.scene, 5, 1) for p in points[::8]])
-            show("  LENSTOOL's chi2", f"{1e3 * theirs:.0f} ms")
-            show("  speed-up", f"{theirs / ours:.0f}x", f"{goal}x or more")
+def beside_lenstool(name: str) -> None:
+    path, goal = MODELS[name]
+    model = load_model(SHARED / "clusters" / path)
+    if name == "a2744":  # as it was published: see docs/validation.md
+        coreless = [
+            replace(p, parameters=p.parameters | {"r_core_ref": 0.0}) for p in model.populations
+        ]
+        model = replace(model, populations=(coreless[0], model.populations[1], coreless[2]))
+    posterior, units = draws(model)
+    points = [posterior.point(u) for u in units]
+    ours = seconds_each(posterior.fit_at, points)
+    summed = seconds_each(posterior.engine.fit, [point.scene for point in points])
+    density = seconds_each(posterior.log_density, units)
+    gradient = seconds_each(posterior.gradient, units)
+    error = max(
+        np.abs(posterior.fit_at(p).predicted - posterior.fit(p.theta).predicted).max()
+        for p in points
+    )
+    show(f"{name}: likelihood", f"{1e6 * ours:.0f} us ({1e6 * summed:.0f} with no far field)")
+    show("  posterior, and with its gradient", f"{1e6 * density:.0f} us, {1e6 * gradient:.0f} us")
+    show("  gradient over posterior", f"{gradient / density:.2f}x", "2x or less")
+    show("  largest error of the far field", f'{error:.1e}"', '0.001" or less')
+    if shutil.which("bayesChires"):
+        setup = posterior.layout.setup
+        theirs = np.mean([chi2_seconds(setup, p.scene, 5, 1) for p in points[::8]])
+        show("  LENSTOOL's chi2", f"{1e3 * theirs:.0f} ms")
+        show("  speed-up", f"{theirs / ours:.0f}x", f"{goal}x or more")
 
 
 def growth() -> None:
@@ -102,5 +105,5 @@ def growth() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("growth", "lenstool"):
-        {"lenstool": beside_lenstool, "growth": growth}[part]()
+    for part in sys.argv[1:] or ("growth", *MODELS):
+        growth() if part == "growth" else beside_lenstool(part)

@@ -167,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=["paper", "calibration"])
     parser.add_argument("--mocks", type=int, default=200)
-    parser.add_argument("--beside", type=int, default=60, help="how many to fit by barycentre too")
+    parser.add_argument("--beside", type=int, default=40, help="how many to fit by barycentre too")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--keep", type=Path, help="store results here, and resume from them")
     asked = parser.parse_args()

@@ -139,7 +139,9 @@ class ClusterSampler:
             history.read("chain", steps).reshape(-1, size),
             history.read("log_prob", steps),
         )
-        draws = target.unit(theta)
+        draws = np.vstack(
+            [target.unit(rows) for rows in np.split(theta, range(100, len(theta), 100))]
+        )
 
         order = np.argsort(-log_prob.ravel())
         starts = [*state["ends"][np.argsort(-state["found"])[:2]], *draws[order[:2]]]
