@@ -2,7 +2,7 @@
 
 python benchmarks/likelihood.py [growth] [paper] [smacs0723] [a2744] [macs1149]
 
-Each model is timed at 24 posterior draws in turn, as the sampler meets them.
+Each model is timed at 24 points of a chain from its mode, in turn.
 """
 
 import shutil
@@ -51,8 +51,11 @@ def draws(model: object) -> tuple[Posterior, list[np.ndarray]]:
     factor, step = curvature_factor(target, u)[None], 0.3 if len(u) == 90 else 0.04
     tuning = Tuning(u[None], factor, factor, np.array([step]), np.array([1.5]))
     points = [point_at(target, u)]
-    for _ in range(34):
-        points.append(transition(target, tuning, points[-1], rng)[0])
+    while len(points) < 35:  # a mode on a caustic needs short steps at first
+        point, moved = transition(target, tuning, points[-1], rng)
+        tuning.step[0] = min(step, tuning.step[0] * (1.5 if moved else 0.5))
+        tuning.duration[0] = min(1.5, 30 * tuning.step[0])
+        points += [point] * moved
     return target, [point.u for point in points[11:]]
 
 

@@ -25,7 +25,9 @@ from hpc_lens.jit import kernel
 LEAST_GALAXIES = 40  # fewer are as quickly summed
 MOST_DIMENSIONS = 2
 NODES = 5
-CELL = 0.6  # how far the logarithm of any galaxy's mass or radius may change across a cell
+# How far the logarithm of any galaxy's mass or radius may change across a cell, per dimension:
+# in two, small cells would be many and dear.
+CELL = 0.3
 MOST_BYTES = 40e6
 
 _NODES = (1 - np.cos(np.pi * (np.arange(NODES) + 0.5) / NODES)) / 2
@@ -115,7 +117,7 @@ class FarField:
                 self._scene(centre + s * step).table[rows, 4:] + 1e-300 for s in (0, 1)
             )
             growth = np.log(after / before) * (2, 1, 1) / 1e-4
-            self.widths.append(CELL / max(float(np.abs(growth).max()), 1e-3))
+            self.widths.append(CELL * len(centre) / max(float(np.abs(growth).max()), 1e-3))
         cell_bytes = self.terms.nbytes * NODES ** len(centre)
         self._cell = lru_cache(max(4, int(MOST_BYTES / cell_bytes)))(self._fill_cell)
 

@@ -87,7 +87,8 @@ def _each_image(fits: Sequence[Fitted]) -> Plot:
             here = (x + 0.5) // width == row
             found = here & ~lost
             axes.vlines(x[found], 0, length[found], fit.colour, lw=min(5, 300 / width / len(fits)))
-            axes.plot(x[here & lost], 0 * x[here & lost], "x", color=fit.colour, clip_on=False)
+            if (crosses := x[here & lost]).size:  # an empty unclipped line wrecks the layout
+                axes.plot(crosses, 0 * crosses, "x", color=fit.colour, clip_on=False)
     for row, axes in enumerate(panels):
         shown = range(row * width, min((row + 1) * width, len(ids)), -(-width // LABELS_IN_A_ROW))
         axes.set_xticks(shown, [literal(ids[index]) for index in shown], rotation=90, size=6.5)
@@ -95,8 +96,8 @@ def _each_image(fits: Sequence[Fitted]) -> Plot:
         axes.set(xlim=(row * width - 0.7, (row + 1) * width - 0.3), ylabel="Offset (arcsec)")
     panels[0].set_ylim(bottom=0)
     legend_of_runs(figure, [fit.label for fit in fits])
-    crosses = " Crosses are lost images." * any(fit.fit.lost.any() for fit in fits)
-    return Plot(f"How far the best fit puts each image from where it is seen.{crosses}", figure)
+    key = " Crosses are lost images." * any(fit.fit.lost.any() for fit in fits)
+    return Plot(f"How far the best fit puts each image from where it is seen.{key}", figure)
 
 
 def _table(fit: Fitted) -> Table:
