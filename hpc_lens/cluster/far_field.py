@@ -28,7 +28,7 @@ NODES = 5
 # How far the logarithm of any galaxy's mass or radius may change across a cell, per dimension:
 # in two, small cells would be many and dear.
 CELL = 0.3
-MOST_BYTES = 40e6
+MOST_BYTES = 500e6  # of cells kept, before compression; a large cluster takes seconds to refill one
 
 _NODES = (1 - np.cos(np.pi * (np.arange(NODES) + 0.5) / NODES)) / 2
 _LAGRANGE = np.linalg.inv(np.vander(_NODES, increasing=True)).T.copy()
