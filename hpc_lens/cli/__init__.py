@@ -3,6 +3,8 @@
 The module `hpc_lens.cli.NAME` holds the function `NAME`, and imports heavy libraries inside it.
 """
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -58,6 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run one command. A failure becomes one message and an exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     os.environ.update(launcher.ONE_THREAD)
+    atexit.register(gc.freeze)  # A last collection of numba's and astropy's objects takes 0.3 s.
     try:
         if launcher.detect():
             # Only the master goes on from here, so every message is printed once.

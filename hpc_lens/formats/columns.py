@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+from astropy.units import Unit
 from numpy.typing import NDArray
 
 from hpc_lens.arrays import Bools, Ints
@@ -125,8 +126,6 @@ def unit_factor(stated: str, column: Column, place: Place) -> float:
     unit = unit if (unit, column.unit) == ("h", "d") else _SPELLINGS.get(unit, unit)
     if not column.unit or unit == column.unit or unit in _NO_UNIT:
         return 1.0
-    from astropy.units import Unit
-
     try:
         with warnings.catch_warnings(action="ignore"):
             return float(Unit(unit[:40]).to(column.unit))

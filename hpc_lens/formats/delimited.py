@@ -1,5 +1,6 @@
-"""Text tables, read in blocks: by NumPy where a block is clean, or else cell by cell."""
+"""Text tables, read in blocks: by astropy's C reader where it can, or else line by line."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -7,12 +8,13 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+from astropy.io import ascii
 from numpy.typing import NDArray
 
 from hpc_lens.arrays import Ints
 from hpc_lens.errors import InputError
 from hpc_lens.formats.columns import Column, Table
-from hpc_lens.formats.layout import BLANK, NUMERIC, Layout, find_layout, split, values_in
+from hpc_lens.formats.layout import BLANK, COMMENT, NUMERIC, Layout, find_layout, split, values_in
 from hpc_lens.formats.sky import as_degrees
 from hpc_lens.formats.text import MAX_LINE, Place, as_float, lines_of, quote
 
@@ -20,6 +22,9 @@ BLOCK = 2**21
 """Characters read at a time."""
 
 MISSING = {"", "-", "--", "...", "na", "n/a", "null", "none"}
+
+REMARK = re.compile(rf"(?<=[\s,;|]){COMMENT.pattern}.*")
+"""A comment after a row's values."""
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -75,20 +80,34 @@ def parse_lines(
 
 
 def _parse_clean(block: list[str], layout: Layout, wanted: list[Column]) -> Arrays | None:
-    """The columns, if they are all numbers and every line is a plain row of the right width."""
+    """The columns, if they are all numbers and every line is a plain row of the right width.
+
+    The C reader makes numbers of ids such as 1.10, takes only ASCII, and names no faulty line.
+    """
     if any(column.kind == "text" for column in wanted):
         return None
-    used = layout.index.values()
-    dtype = np.dtype([(str(i), "f8" if i in used else "U1") for i in range(layout.width)])
+    text = "\n".join([layout.separator.join(map(str, range(layout.width))), *block, ""])
+    text = text.replace("\t", " ") if layout.separator == " " else text
+    text = REMARK.sub("", text) if "#" in text else text
     try:
         with warnings.catch_warnings(action="ignore"):
-            separator = layout.separator.strip(" ") or None
-            rows = np.loadtxt(block, dtype, delimiter=separator, quotechar='"', ndmin=1)
-    except ValueError:
+            rows = ascii.read(
+                text.encode("ascii", "replace").decode(),
+                format="fast_tab" if layout.separator == "\t" else "fast_basic",
+                delimiter=layout.separator,
+                include_names=[str(i) for i in layout.index.values()],
+                guess=False,
+            )
+    except (ValueError, ascii.cparser.CParserError):
         return None
-    if len(rows) != len(block):
+    if len(rows) != len(block) or any(c.dtype.kind not in "if" for c in rows.itercols()):
         return None
-    return {name: rows[str(i)] * layout.factors.get(name, 1.0) for name, i in layout.index.items()}
+    arrays = {
+        name: np.ma.asarray(rows[str(i)].data, float).filled(np.nan) * layout.factors.get(name, 1.0)
+        for name, i in layout.index.items()
+    }
+    blank_row = np.isnan(list(arrays.values())).all(axis=0).any()
+    return None if blank_row else arrays
 
 
 def _check_widths(

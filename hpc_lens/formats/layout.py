@@ -1,13 +1,14 @@
 """What the first lines of a text table say: its separator, its header, where its data start."""
 
-import csv
 import re
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice, takewhile
 
-import yaml
+from astropy.io import ascii
 
 from hpc_lens.formats.columns import Column, match, require, stated_unit, unit_factor
 from hpc_lens.formats.text import Place, as_float, listing
@@ -39,14 +40,20 @@ class Layout:
     ignored: list[str] = field(default_factory=list)
 
 
+@cache
+def _splitter(separator: str) -> ascii.DefaultSplitter:
+    splitter = ascii.DefaultSplitter()
+    splitter.delimiter, splitter.process_val = separator, str.strip
+    splitter.process_line = None  # Stripping a line would lose its first cell, if that is empty.
+    return splitter
+
+
 def split(line: str, separator: str) -> list[str]:
     """A line's cells, up to any comment. A space stands for any run of spaces and tabs."""
-    if separator == " " and '"' not in line:
-        cells = (re.sub(r"(\s[-+]?[\d.]+)#", r"\1 #", line) if "#" in line else line).split()
-    else:
-        line = line.replace("\t", " ").strip() if separator == " " else line
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        cells = [cell.strip() for cell in cells]
+    if separator == " ":
+        line = " ".join(line.split())
+        line = re.sub(r"( [-+]?[\d.]+)#", r"\1 #", line) if "#" in line else line
+    cells = next(_splitter(separator)([line]), [])
     if "#" in line:
         cells = list(takewhile(lambda cell: not COMMENT.match(cell), cells))
         if cells and '"' not in line:
@@ -71,6 +78,8 @@ def find_layout(
 
     filled = (i for i, text in enumerate(head) if not BLANK.match(text))
     content = list(islice(filled, SAMPLE))
+    if len(content) > 1 and head[0].startswith("# %ECSV"):
+        return _ecsv_layout(head[: content[0] + 1], columns, place(content[0]))
     separator = _find_separator([head[i] for i in content[-10:]])
     header, separator = _find_header(head, content, separator, columns)
     rows = {i: split(head[i], separator) for i in content if header is None or i > header}
@@ -96,22 +105,44 @@ def find_layout(
             raise place(content[0]).error(cause + ", or those columns in that order" * bool(order))
         layout = Layout(separator, start, width, index)
     else:
-        index = require(names, columns, place(header))
-        layout = Layout(separator, start, len(names), index, named=True)
-        layout.ignored = [name for i, name in enumerate(names) if name and i not in index.values()]
         units = [stated_unit(name) for name in names]
-        if head[0].startswith("# %ECSV"):
-            units = _ecsv_units(head[1:header], place(0))
-        elif min(rows) < start and len(rows[min(rows)]) == len(names):
+        if min(rows) < start and len(rows[min(rows)]) == len(names):
             units = [unit.strip("()[]") for unit in rows[min(rows)]]
-        for column in columns:
-            if column.name in index and column.kind != "text" and len(units) == len(names):
-                factor = unit_factor(units[index[column.name]], column, place(header))
-                layout.factors[column.name] = factor
-    numeric = [index[c.name] for c in columns if c.name in index and c.kind != "text"]
+        layout = _named_layout(separator, start, names, units, columns, place(header))
+    numeric = [layout.index[c.name] for c in columns if c.name in layout.index and c.kind != "text"]
     digits = "".join(c[i] for n, c in rows.items() if n >= start for i in numeric if i < len(c))
     layout.decimal_comma = "," in digits and "." not in digits
     return layout
+
+
+def _named_layout(
+    separator: str,
+    start: int,
+    names: list[str],
+    units: list[str],
+    columns: Sequence[Column],
+    header: Place,
+) -> Layout:
+    index = require(names, columns, header)
+    factors = {
+        column.name: unit_factor(units[index[column.name]], column, header)
+        for column in columns
+        if column.name in index
+    }
+    ignored = [name for i, name in enumerate(names) if name and i not in index.values()]
+    return Layout(separator, start, len(names), index, True, factors=factors, ignored=ignored)
+
+
+def _ecsv_layout(lines: list[str], columns: Sequence[Column], place: Place) -> Layout:
+    """From the lines down to the names. The stated types are not used: an id 007 is no integer."""
+    header = ascii.Ecsv().header
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            header.get_cols(lines)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise place.error(f"the ECSV header is damaged: {error}") from None
+    units = [str(getattr(column, "unit", None) or "") for column in header.cols]
+    return _named_layout(header.splitter.delimiter, len(lines), header.names, units, columns, place)
 
 
 def _find_separator(sample: list[str]) -> str:
@@ -162,12 +193,3 @@ def _describes(names: list[str], columns: Sequence[Column], order: Sequence[str]
     usual |= {axis: usual[name] for axis, name in (("x", "ra"), ("y", "dec")) if name in usual}
     found = match(names, columns).items()
     return len(names) >= len(order) and all(usual.get(name) == i for name, i in found)
-
-
-def _ecsv_units(lines: list[str], place: Place) -> list[str]:
-    # astropy's own parser of this header takes longer to import than a command has.
-    try:
-        header = yaml.load("\n".join(text[2:] for text in lines), yaml.BaseLoader)
-        return [str(column.get("unit", "")) for column in header["datatype"]]
-    except (yaml.YAMLError, KeyError, TypeError, AttributeError, RecursionError):
-        raise place.error("the ECSV header is damaged") from None

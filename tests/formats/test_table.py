@@ -84,6 +84,33 @@ def test_saved_forms_give_the_clean_result(tmp_path, form):
     assert_clean(read(tmp_path, SAVED[form]))
 
 
+@pytest.mark.parametrize("form", SAVED)
+def test_saved_forms_of_numbers_alone_give_the_clean_result(tmp_path, form):
+    """With no text column, astropy's C reader has the first try."""
+    table = read(tmp_path, SAVED[form], COLUMNS[1:])
+    found = np.array([table[name] for name in ORDER[1:]])
+    assert found == pytest.approx(np.array([RA, DEC, SIZE]), abs=1e-12)
+
+
+@pytest.mark.parametrize("separator", [",", ";", "|", "\t", " ", " \t "])
+def test_plain_rows_of_numbers_are_not_read_cell_by_cell(tmp_path, monkeypatch, separator):
+    monkeypatch.delattr(delimited, "_parse_each")
+    content = text(separator).replace("2.0", "nan" if " " in separator else "")
+    content = content.replace("1.5\n", "1.5 # sure\n") + "\n# end\n"
+    table = read(tmp_path, content, COLUMNS[1:])
+    assert table["size"] == pytest.approx([1.5, np.nan, 0.25, 3.0], nan_ok=True)
+
+
+def ecsv():
+    types = {"id": "float64", "ra": "float64", "dec": "float64", "size": "float64, unit: arcsec"}
+    columns = "".join(f"# - {{name: {name}, datatype: {rest}}}\n" for name, rest in types.items())
+    return f"# %ECSV 1.0\n# ---\n# delimiter: ','\n# datatype:\n{columns}{text()}"
+
+
+def test_ids_stay_text_whatever_type_an_ecsv_header_gives_them(tmp_path):
+    assert_clean(read(tmp_path, ecsv()))
+
+
 @pytest.mark.parametrize("suffix", ["fits", "fits.gz", "ecsv"])
 def test_astropy_tables_are_converted_to_our_units(tmp_path, suffix):
     size = MaskedColumn(np.array(SIZE) / 60, mask=[0, 0, 1, 0], unit="arcmin")
@@ -108,15 +135,20 @@ def test_astropy_tables_are_converted_to_our_units(tmp_path, suffix):
         (text().replace("dec", "decc"), "line 1: the table has no column 'dec'; is 'decc'"),
         (text().replace("size", "RA"), "line 1: two columns are called"),
         (text().replace("size", "size (kpc)"), "line 1: column 'size' is in 'kpc'"),
+        (ecsv().replace("8.25", "8.2x"), "line 11: dec must be a number"),
+        (ecsv().replace(",size", ",size,z"), "line 9: the ECSV header is damaged: column names"),
+        (ecsv().replace("{name: ra", "[name: ra"), "line 9: the ECSV header is damaged"),
+        (text("\t").replace("8.25", "\t8.25"), "line 3: this row has 5 values"),
         (text(rows=[]), "no rows"),
         ("", "no rows"),
         (text().encode("utf-16"), "save it as UTF-8"),
         (b"SIMPLE  =  and no more", "not a whole FITS table"),
     ],
 )
-def test_faults_name_the_file_line_and_cause(tmp_path, content, message):
+@pytest.mark.parametrize("columns", [COLUMNS, COLUMNS[1:]], ids=["with ids", "numbers alone"])
+def test_faults_name_the_file_line_and_cause(tmp_path, content, message, columns):
     with pytest.raises(InputError, match=r"table\.txt") as caught:
-        read(tmp_path, content)
+        read(tmp_path, content, columns)
     assert message in str(caught.value)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tomli_w
+from astropy.table import Table
 
 from hpc_lens.cluster.members import HYPERPARAMETERS
 from hpc_lens.cluster.model import ClusterModel, Population
@@ -117,8 +118,6 @@ def _member_rows(population: Population) -> Rows:
 
 
 def _write_catalogue(path: Path, rows: Rows, columns: tuple[Column, ...], force: bool) -> None:
-    from astropy.table import Table
-
     table = Table()
     for column in columns:
         cells = [row.get(column.name) for row in rows]
