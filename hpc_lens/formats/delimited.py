@@ -87,14 +87,16 @@ def _parse_clean(block: list[str], layout: Layout, wanted: list[Column]) -> Arra
     if any(column.kind == "text" for column in wanted):
         return None
     text = "\n".join([layout.separator.join(map(str, range(layout.width))), *block, ""])
-    text = text.replace("\t", " ") if layout.separator == " " else text
     text = REMARK.sub("", text) if "#" in text else text
+    # It would merge a run of tabs, and so lose an empty cell. ASCII has a separator to spare.
+    separator = layout.separator.replace("\t", "\x1f")
+    text = text.replace("\t", separator if layout.separator == "\t" else " ")
     try:
         with warnings.catch_warnings(action="ignore"):
             rows = ascii.read(
                 text.encode("ascii", "replace").decode(),
-                format="fast_tab" if layout.separator == "\t" else "fast_basic",
-                delimiter=layout.separator,
+                format="fast_basic",
+                delimiter=separator,
                 include_names=[str(i) for i in layout.index.values()],
                 guess=False,
             )
