@@ -1,7 +1,13 @@
+import io
 import os
+import shutil
+import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
+
+from hpc_lens.cli import main
 
 os.environ["UCX_NET_DEVICES"] = "lo"  # MPI ranks stay on loopback
 
@@ -13,3 +19,25 @@ def shared():
     if not folder.is_dir():
         pytest.skip("the public data is not in ../shared")
     return folder
+
+
+@pytest.fixture(scope="session")
+def mpiexec():
+    found = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    if not found:
+        pytest.skip("mpiexec is not installed: add the mpi extra")
+    return found
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Run the command line, which must end with `status`. Return its output, or its complaint."""
+
+    def command(*words, status=0):
+        out, err = io.StringIO(), io.StringIO()
+        with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
+            main(list(map(str, words)))
+        assert ended.value.code == status, err.getvalue()
+        return (err if status else out).getvalue()
+
+    return command

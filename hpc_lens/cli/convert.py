@@ -7,7 +7,6 @@ import typer
 
 from hpc_lens import formats
 from hpc_lens.cli import options
-from hpc_lens.cli.evaluate import Error, Images, Source
 from hpc_lens.errors import InputError
 
 
@@ -22,9 +21,9 @@ def convert(
             "--output", "-o", metavar="NEW.toml", help="Default: MODEL's name, in this folder."
         ),
     ] = None,
-    images: Images = None,
-    error: Error = None,
-    source: Source = None,
+    images: options.Images = None,
+    error: options.Error = None,
+    source: options.Source = None,
     force: options.Force = False,
 ) -> None:
     """Write a cluster model as TOML, with its catalogues beside it."""

@@ -28,12 +28,11 @@ def cosmology(
     The output is a run like any other, for `summary`, `report` and `export`.
     """
     from hpc_lens import api, open_run
-    from hpc_lens.products.chain import check_not_run
     from hpc_lens.products.shear_cosmology import second_step
     from hpc_lens.products.summary import summary_text
 
     source = open_run(run_file)
-    check_not_run(output, source)
+    source.protect_from(output)
     result = api.sample(
         second_step(source, theory),
         output,

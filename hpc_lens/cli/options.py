@@ -20,6 +20,17 @@ Workers = Annotated[
     ),
 ]
 
+# These three replace what a cluster's model file says.
+Images = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="An image catalogue, in place of the model's.")
+]
+Error = Annotated[
+    float | None, typer.Option(metavar="ARCSEC", help="One position error for every image.")
+]
+Source = Annotated[
+    str | None, typer.Option(metavar="MODE", help="barycentre, weighted or marginalised.")
+]
+
 # These four determine the chain. A resumed run takes the stored ones.
 Engine = Annotated[
     str | None, typer.Option(metavar="NAME", help="native (the default), lenstool or a plug-in.")
@@ -33,6 +44,7 @@ Moves = Annotated[
 ]
 Walkers = Annotated[int | None, typer.Option(metavar="N", help="Walkers, or chains for shear.")]
 Seed = Annotated[int | None, typer.Option(metavar="N", help="Default: drawn, and stored.")]
+
 Ess = Annotated[
     float, typer.Option(metavar="N", help="The bulk ESS that every parameter must reach.")
 ]

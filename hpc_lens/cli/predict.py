@@ -2,15 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from hpc_lens.cli import options
 from hpc_lens.errors import InputError
-
-if TYPE_CHECKING:
-    from astropy.table import Table
 
 
 def predict(
@@ -54,7 +51,7 @@ def predict(
     from hpc_lens.products.objects import predict_objects
     from hpc_lens.products.predict import predict_images
     from hpc_lens.products.redshift import predict_redshifts
-    from hpc_lens.products.tables import check_table_path, write_table
+    from hpc_lens.products.tables import as_text, check_table_path, write_table
 
     for wrong, cause in (
         (sum(map(bool, (objects, sources, candidates))) > 1, "give one catalogue at a time"),
@@ -79,26 +76,3 @@ def predict(
     if output:
         write_table(table, output, force)
     print(output or as_text(table))
-
-
-def as_text(table: "Table") -> str:
-    """The main columns, with each 68% interval beside its best fit."""
-    import numpy as np
-    from astropy.table import Table
-
-    hidden = {"source_x", "source_y"} | (
-        {"observed", "parity"} if "type" in table.colnames else set()
-    )
-    shown = [name for name in table.colnames if name not in hidden and name[-4:-2] != "_p"]
-    brief = Table(table[shown], masked=True)
-    for name in brief.colnames:
-        if brief[name].dtype.kind == "f":
-            style = (
-                ".6f" if brief[name].unit == "deg" else ".3g" if name == "magnification" else ".2f"
-            )
-            brief[name].format, brief[name].mask = style, np.isnan(table[name])
-            if name in ("z", "magnification", "delay") and f"{name}_p16" in table.colnames:
-                ends = zip(table[f"{name}_p16"], table[f"{name}_p84"], strict=True)
-                column = [f"{low:{style}} to {high:{style}}" for low, high in ends]
-                brief.add_column(column, brief.colnames.index(name) + 1, f"{name} 68%")
-    return "\n".join(brief.pformat())

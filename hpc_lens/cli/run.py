@@ -1,6 +1,7 @@
 """`hpc-lens run`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -14,13 +15,13 @@ UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def seconds(text: str) -> float:
-    """A duration such as 90, 90s, 10m, 1.5h, 2d, 10:00 or 1-12:00:00."""
+    """A duration such as 90, 90s, 10m, 1.5h or 2d, or SLURM's 10:00 or 1-12:00:00."""
+    from hpc_lens.runtime.slurm import limit_seconds
+
     if (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) ?([a-z]*)", text.lower())) and match[2] in UNITS:
         return float(match[1]) * UNITS[match[2]]
-    if match := re.fullmatch(r"(?:(?:(\d+)-)?(\d+):)?(\d+):(\d+)", text):
-        return sum(
-            int(n or 0) * k for n, k in zip(match.groups(), (86400, 3600, 60, 1), strict=True)
-        )
+    with suppress(InputError):
+        return limit_seconds(text)
     raise InputError(f"{text!r} is not a duration; write 90s, 10m, 1.5h or 12:00:00")
 
 

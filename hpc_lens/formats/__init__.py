@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from hpc_lens.runtime.output import AnyPath
 
 if TYPE_CHECKING:
     from hpc_lens.cluster.model import ClusterModel
     from hpc_lens.shear.model import ShearModel
-
-AnyPath = str | PathLike[str]
 
 
 def load_model(

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import repeat
-from os import PathLike
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,12 +14,15 @@ from hpc_lens.cluster.model import Galaxy, Kinematics
 from hpc_lens.cluster.validation import FIELD, MAX_COMPONENTS, MAX_IMAGES
 from hpc_lens.engines.protocol import Image
 from hpc_lens.errors import InputError
+from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.families import name_images
 from hpc_lens.formats.sky import Reference, read_reference, to_offsets, to_sky
-from hpc_lens.formats.table import Column, Table, read_table
+from hpc_lens.formats.table import read_table
 from hpc_lens.formats.text import Place, closest, listing, quote
+from hpc_lens.runtime.output import AnyPath
 
 MAX_CATALOGUE_BYTES = 256 * 2**20
+MAX_OBJECTS = 1_000_000
 
 Units = Literal["degrees", "arcsec", "either"]
 """Of the coordinates in a catalogue that has neither column names nor a #REFERENCE line."""
@@ -89,9 +91,15 @@ LENSTOOL_MEMBERS = ("id", "ra", "dec", "a", "b", "angle", "mag", "lum")
 
 
 def read_catalogue(
-    path: str | PathLike[str], columns: Sequence[Column], order: Sequence[str], max_rows: int
+    path: AnyPath,
+    columns: Sequence[Column],
+    order: Sequence[str],
+    max_rows: int,
+    lenient: bool = False,
 ) -> Table:
-    return read_table(path, columns, order, max_rows=max_rows, max_bytes=MAX_CATALOGUE_BYTES)
+    return read_table(
+        path, columns, order, max_rows=max_rows, max_bytes=MAX_CATALOGUE_BYTES, lenient=lenient
+    )
 
 
 def unread_columns(table: Table, columns: Sequence[Column]) -> list[str]:
@@ -167,7 +175,7 @@ class Sighting(NamedTuple):
 class ImageCatalogue:
     """An image catalogue, and how a model asks for it to be read."""
 
-    path: str | PathLike[str] | None = None
+    path: AnyPath | None = None
     errors: Errors = "ellipse"
     units: Units = "either"
     mag_error: float | None = None
@@ -267,14 +275,11 @@ def kinematics_of(table: Table, aperture: float | None) -> list[Kinematics | Non
     return [pair and Kinematics(*pair, float(r)) for pair, r in zip(pairs, radii, strict=True)]
 
 
-def read_members(path: str | PathLike[str], lenient: bool = False) -> Table:
-    return read_table(
-        path, MEMBERS, LENSTOOL_MEMBERS,
-        max_rows=MAX_COMPONENTS, max_bytes=MAX_CATALOGUE_BYTES, lenient=lenient,
-    )  # fmt: skip
+def read_members(path: AnyPath, lenient: bool = False) -> Table:
+    return read_catalogue(path, MEMBERS, LENSTOOL_MEMBERS, MAX_COMPONENTS, lenient)
 
 
-def read_kinematics(path: str | PathLike[str]) -> Table:
+def read_kinematics(path: AnyPath) -> Table:
     """Dispersions of galaxies that are known by id, or else by position."""
     return read_catalogue(path, KINEMATICS, (), MAX_COMPONENTS)
 
@@ -289,12 +294,12 @@ class Objects(NamedTuple):
     table: Table
 
 
-def read_objects(path: str | PathLike[str], reference: Reference) -> Objects:
+def read_objects(path: AnyPath, reference: Reference) -> Objects:
     """A list of objects. With no header it is `id ra dec [z]`, or a LENSTOOL image catalogue."""
     columns = (replace(ID, required=False), *POSITION, REDSHIFT)
-    table = read_catalogue(path, columns, LENSTOOL_IMAGES, 1_000_000)
+    table = read_catalogue(path, columns, LENSTOOL_IMAGES, MAX_OBJECTS)
     if not table.named and "z" not in table:
-        table = read_catalogue(path, columns, ("id", "ra", "dec", "z"), 1_000_000)
+        table = read_catalogue(path, columns, ("id", "ra", "dec", "z"), MAX_OBJECTS)
     ids = list(table["id"]) if "id" in table else [str(i + 1) for i in range(len(table))]
     z = table.get("z")
     return Objects(ids, *positions(table, reference), np.where(z == 0, np.nan, z), table)

@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 from hpc_lens.arrays import Ints
 from hpc_lens.errors import InputError
 from hpc_lens.formats.columns import Column, Table
-from hpc_lens.formats.layout import BLANK, COMMENT, NUMERIC, Layout, find_layout, split, values_in
+from hpc_lens.formats.layout import (
+    BLANK,
+    COMMENT,
+    NUMERIC,
+    TableLayout,
+    find_layout,
+    split,
+    values_in,
+)
 from hpc_lens.formats.sky import as_degrees
 from hpc_lens.formats.text import MAX_LINE, Place, as_float, lines_of, quote
 
@@ -79,7 +87,7 @@ def parse_lines(
     return table
 
 
-def _parse_clean(block: list[str], layout: Layout, wanted: list[Column]) -> Arrays | None:
+def _parse_clean(block: list[str], layout: TableLayout, wanted: list[Column]) -> Arrays | None:
     """The columns, if they are all numbers and every line is a plain row of the right width.
 
     The C reader makes numbers of ids such as 1.10, takes only ASCII, and names no faulty line.
@@ -113,7 +121,7 @@ def _parse_clean(block: list[str], layout: Layout, wanted: list[Column]) -> Arra
 
 
 def _check_widths(
-    rows: dict[int, list[str]], layout: Layout, least: int | None, path: Path
+    rows: dict[int, list[str]], layout: TableLayout, least: int | None, path: Path
 ) -> dict[int, str]:
     """A value too few or too many would shift the rest. Return the rows that leniency drops."""
     short = {}
@@ -135,7 +143,7 @@ def _check_widths(
 
 
 def _parse_each(
-    rows: list[list[str]], layout: Layout, wanted: list[Column], where: Table
+    rows: list[list[str]], layout: TableLayout, wanted: list[Column], where: Table
 ) -> Arrays:
     arrays = {}
     for column in wanted:

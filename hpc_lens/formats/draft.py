@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from os import PathLike
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple, TypeVar, cast, get_args
@@ -29,6 +28,7 @@ from hpc_lens.formats.catalogues import ImageCatalogue, Sighting
 from hpc_lens.formats.sky import Reference
 from hpc_lens.formats.text import Place, listing, quote, suggest
 from hpc_lens.profiles.profile import ARCSEC, Parameter
+from hpc_lens.runtime.output import AnyPath
 
 Quantity = TypeVar("Quantity", float, Prior, Value)
 
@@ -89,9 +89,7 @@ class Draft:
             name = f"{wanted}_{self._repeats[wanted] + 1}"
         return name
 
-    def override(
-        self, images: str | PathLike[str] | None, error: float | None, source: str | None
-    ) -> None:
+    def override(self, images: AnyPath | None, error: float | None, source: str | None) -> None:
         """Take the images, their error or the source mode from the caller instead of the file."""
         if images is not None:
             self.images = replace(self.images, path=images)

@@ -27,7 +27,7 @@ SAMPLE = 60
 
 
 @dataclass
-class Layout:
+class TableLayout:
     separator: str
     start: int
     """The index of the first line of data."""
@@ -53,7 +53,7 @@ def split(line: str, separator: str) -> list[str]:
     if separator == " ":
         line = " ".join(line.split())
         line = re.sub(r"( [-+]?[\d.]+)#", r"\1 #", line) if "#" in line else line
-    cells = next(_splitter(separator)([line]), [])
+    cells: list[str] = next(_splitter(separator)([line]), [])
     if "#" in line:
         cells = list(takewhile(lambda cell: not COMMENT.match(cell), cells))
         if cells and '"' not in line:
@@ -72,14 +72,15 @@ def _numbers(cells: list[str]) -> int:
 
 def find_layout(
     head: list[str], first: Place, columns: Sequence[Column], order: Sequence[str]
-) -> Layout:
+) -> TableLayout:
     def place(index: int) -> Place:
         return Place(first.path, (first.line or 1) + index)
 
     filled = (i for i, text in enumerate(head) if not BLANK.match(text))
     content = list(islice(filled, SAMPLE))
-    if len(content) > 1 and head[0].startswith("# %ECSV"):
-        return _ecsv_layout(head[: content[0] + 1], columns, place(content[0]))
+    mark = next((i for i, text in enumerate(head[:SAMPLE]) if text.startswith("# %ECSV")), None)
+    if mark is not None and len(below := [i for i in content if i > mark]) > 1:
+        return _ecsv_layout(head[mark : below[0] + 1], below[0] + 1, columns, place(below[0]))
     separator = _find_separator([head[i] for i in content[-10:]])
     header, separator = _find_header(head, content, separator, columns)
     rows = {i: split(head[i], separator) for i in content if header is None or i > header}
@@ -103,7 +104,7 @@ def find_layout(
             wanted = order or [c.name for c in columns if c.required] or [c.name for c in columns]
             cause = f"expected a header that names the columns {listing(wanted)}"
             raise place(content[0]).error(cause + ", or those columns in that order" * bool(order))
-        layout = Layout(separator, start, width, index)
+        layout = TableLayout(separator, start, width, index)
     else:
         units = [stated_unit(name) for name in names]
         if min(rows) < start and len(rows[min(rows)]) == len(names):
@@ -122,7 +123,7 @@ def _named_layout(
     units: list[str],
     columns: Sequence[Column],
     header: Place,
-) -> Layout:
+) -> TableLayout:
     index = require(names, columns, header)
     factors = {
         column.name: unit_factor(units[index[column.name]], column, header)
@@ -130,11 +131,13 @@ def _named_layout(
         if column.name in index
     }
     ignored = [name for i, name in enumerate(names) if name and i not in index.values()]
-    return Layout(separator, start, len(names), index, True, factors=factors, ignored=ignored)
+    return TableLayout(separator, start, len(names), index, True, factors=factors, ignored=ignored)
 
 
-def _ecsv_layout(lines: list[str], columns: Sequence[Column], place: Place) -> Layout:
-    """From the lines down to the names. The stated types are not used: an id 007 is no integer."""
+def _ecsv_layout(
+    lines: list[str], start: int, columns: Sequence[Column], place: Place
+) -> TableLayout:
+    """From the header's lines. Its types are not used, since an id 007 is no integer."""
     header = ascii.Ecsv().header
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -142,7 +145,7 @@ def _ecsv_layout(lines: list[str], columns: Sequence[Column], place: Place) -> L
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise place.error(f"the ECSV header is damaged: {error}") from None
     units = [str(getattr(column, "unit", None) or "") for column in header.cols]
-    return _named_layout(header.splitter.delimiter, len(lines), header.names, units, columns, place)
+    return _named_layout(header.splitter.delimiter, start, header.names, units, columns, place)
 
 
 def _find_separator(sample: list[str]) -> str:

@@ -1,19 +1,20 @@
 """A shear model's TOML file, with the catalogue or maps that it names."""
 
 from dataclasses import replace
-from os import PathLike
 from typing import Any
 
 import numpy as np
 
 from hpc_lens.arrays import Floats
-from hpc_lens.formats.shear_catalogue import read_catalogue
+from hpc_lens.formats.columns import Column
+from hpc_lens.formats.shear_catalogue import grid_catalogue
 from hpc_lens.formats.shear_images import read_maps
 from hpc_lens.formats.shear_schema import ShearFile, TheoryFile
 from hpc_lens.formats.shear_source import blaming
-from hpc_lens.formats.table import Column, read_table
+from hpc_lens.formats.table import read_table
 from hpc_lens.formats.text import Place
 from hpc_lens.formats.tomlfile import Document, load_toml
+from hpc_lens.runtime.output import AnyPath
 from hpc_lens.shear import screening
 from hpc_lens.shear.bands import Bands, covered_bands, lay_out
 from hpc_lens.shear.model import MAX_BINS, ShearModel, Spectra, Theory
@@ -22,7 +23,7 @@ from hpc_lens.shear.theory import PARAMETERS, require_pyccl
 MAX_REDSHIFT = 8.0
 
 
-def read_shear_model(path: str | PathLike[str]) -> ShearModel:
+def read_shear_model(path: AnyPath) -> ShearModel:
     """Read, grid and check a shear field."""
     document = load_toml(path)
     spec = document.parse(ShearFile)
@@ -32,7 +33,7 @@ def read_shear_model(path: str | PathLike[str]) -> ShearModel:
     if source.maps:
         data = read_maps(document, source, source.maps, spectra.padding)
     else:
-        data = read_catalogue(document, source, spectra.padding)
+        data = grid_catalogue(document, source, spectra.padding)
 
     shear, noise, notes = data.shear, data.noise, data.notes
     if source.cap_depth:
@@ -66,7 +67,7 @@ def read_shear_model(path: str | PathLike[str]) -> ShearModel:
     return _with_theory(model, bands, document, spec.cosmology, theory) if theory else model
 
 
-def read_theory(path: str | PathLike[str], model: ShearModel) -> ShearModel:
+def read_theory(path: AnyPath, model: ShearModel) -> ShearModel:
     """The model, with the theory in this file's [cosmology] table."""
     document = load_toml(path)
     table = document.parse(TheoryFile).cosmology

@@ -3,9 +3,10 @@
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.shear_schema import Shear
 from hpc_lens.formats.shear_source import Gridded, blaming, per_bin, sky_coordinates
-from hpc_lens.formats.table import Column, Table, read_table
+from hpc_lens.formats.table import read_table
 from hpc_lens.formats.text import listing
 from hpc_lens.formats.tomlfile import Document
 from hpc_lens.shear import projection, screening
@@ -29,7 +30,7 @@ COLUMNS = (
 )
 
 
-def read_catalogue(document: Document, spec: Shear, padding: float) -> Gridded:
+def grid_catalogue(document: Document, spec: Shear, padding: float) -> Gridded:
     table = _read(document, spec)
     weight = _check(table)
     bins = _assign_bins(table, spec, weight > 0)

@@ -4,7 +4,6 @@ import warnings
 import zlib
 from collections.abc import Sequence
 from itertools import islice
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,14 @@ from hpc_lens.errors import InputError
 from hpc_lens.formats.columns import Column, Table, require, unit_factor
 from hpc_lens.formats.delimited import blocks_of, parse_cells, parse_lines
 from hpc_lens.formats.text import Place, open_text
-
-__all__ = ["Column", "Table", "read_table"]
+from hpc_lens.runtime.output import AnyPath
 
 MAX_ROWS = 200_000_000
 MAX_BYTES = 64 * 2**30
 
 
 def read_table(
-    path: str | PathLike[str],
+    path: AnyPath,
     columns: Sequence[Column],
     order: Sequence[str] = (),
     *,

@@ -5,7 +5,6 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from hpc_lens.errors import InputError
 from hpc_lens.formats.text import Place, listing, quote, read_text, suggest
+from hpc_lens.runtime.output import AnyPath
 
 Key = str | int
 
@@ -28,7 +28,7 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return data
         known = {name.lower(): name for name in cls.model_fields}
-        folded = {known.get(k.lower().replace("-", "_"), k): v for k, v in data.items()}
+        folded = {known.get(fold(k), k): v for k, v in data.items()}
         if len(folded) < len(data):
             raise ValueError("a key is given twice, in different letter cases")
         return folded
@@ -92,7 +92,7 @@ class Document:
         raise self.place(*keys).error(cause)
 
 
-def load_toml(path: str | PathLike[str]) -> Document:
+def load_toml(path: AnyPath) -> Document:
     path = Path(path)
     text = read_text(path)
     try:

@@ -15,6 +15,8 @@ from hpc_lens.cluster.validation import validate
 from hpc_lens.formats import load_model
 from hpc_lens.formats.text import listing
 from hpc_lens.profiles import profiles
+from hpc_lens.runtime.output import AnyPath
+from hpc_lens.runtime.progress import duration
 
 if TYPE_CHECKING:
     from hpc_lens.shear.model import ShearModel
@@ -33,7 +35,7 @@ SAMPLES = 1000
 FIXED_LISTED = 20
 
 
-def check(model: "ClusterModel | ShearModel | str | PathLike[str]") -> str:
+def check(model: "ClusterModel | ShearModel | AnyPath") -> str:
     """Validate a model, and describe it. A mistake raises InputError."""
     if isinstance(model, str | PathLike):
         model = load_model(model)
@@ -41,9 +43,9 @@ def check(model: "ClusterModel | ShearModel | str | PathLike[str]") -> str:
         validate(model)
     if isinstance(model, ClusterModel):
         return "\n".join(describe(model))
-    from hpc_lens.products import shear_tables
+    from hpc_lens.products import shear_description
 
-    return "\n".join(shear_tables.describe(model))
+    return "\n".join(shear_description.describe(model))
 
 
 def describe(model: ClusterModel) -> Iterator[str]:
@@ -96,17 +98,12 @@ def _cost(model: ClusterModel, free: int) -> str:
     if not free:
         return "Nothing is free, so there is nothing to sample. `hpc-lens evaluate` scores it."
     seconds = gradient_seconds(model)
-    low, high = (_duration(seconds * count * SAMPLES) for count in GRADIENTS_PER_SAMPLE)
+    low, high = (duration(seconds * count * SAMPLES) for count in GRADIENTS_PER_SAMPLE)
     return (
         f"An estimated {1000 * seconds:.2g} ms per gradient. {SAMPLES} effective samples take from "
         f"{low} on one core, for a nearly Gaussian posterior, to {high} for a hard one. "
         "The lenstool engine adds about three calls of LENSTOOL per sample."
     )
-
-
-def _duration(seconds: float) -> str:
-    scale, unit = (3600, "h") if seconds > 7200 else (60, "min") if seconds > 120 else (1, "s")
-    return f"{float(f'{seconds / scale:.2g}'):g} {unit}"
 
 
 def _population(population: Population) -> Iterator[str]:

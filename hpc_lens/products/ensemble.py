@@ -17,6 +17,7 @@ from hpc_lens.engines.native.sources import Observed, locate_sources
 from hpc_lens.engines.protocol import Scene
 from hpc_lens.errors import InputError
 from hpc_lens.products.optics import Optics
+from hpc_lens.runtime.output import AnyPath
 from hpc_lens.runtime.pool import open_pool
 from hpc_lens.runtime.progress import Progress
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from hpc_lens.products.run import Run
 
 T = TypeVar("T")
-Origin: TypeAlias = "Ensemble | Run | ClusterModel | str | PathLike[str]"
+Origin: TypeAlias = "Ensemble | Run | ClusterModel | AnyPath"
 
 MOST_DRAWS = 10_000
 HIGHEST_REDSHIFT = 1100.0
@@ -158,7 +159,7 @@ def ensemble(origin: Origin, draws: int = 100) -> Ensemble:
     return Ensemble(model, best, found.draws(draws) if draws else np.empty((0, len(best))))
 
 
-def open_origin(path: str | PathLike[str]) -> Any:
+def open_origin(path: AnyPath) -> Any:
     """A run or a model, of either kind of lensing."""
     import h5py
 

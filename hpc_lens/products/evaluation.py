@@ -16,6 +16,7 @@ from hpc_lens.engines.protocol import Scene
 from hpc_lens.errors import InputError
 from hpc_lens.formats import load_cluster
 from hpc_lens.profiles import profiles
+from hpc_lens.runtime.output import AnyPath
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,9 @@ class Evaluation:
 
 
 def evaluate(
-    model: ClusterModel | str | PathLike[str],
+    model: ClusterModel | AnyPath,
     *,
-    images: str | PathLike[str] | None = None,
+    images: AnyPath | None = None,
     error: float | None = None,
     source: str | None = None,
     engine: str = "native",

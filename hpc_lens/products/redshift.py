@@ -1,7 +1,6 @@
 """The redshift at which a lens brings a candidate family's images back to one source."""
 
 from functools import partial
-from os import PathLike
 
 import numpy as np
 from astropy.table import Table
@@ -14,6 +13,7 @@ from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue
 from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES, Ensemble, Origin, ensemble
 from hpc_lens.products.targets import position_error
+from hpc_lens.runtime.output import AnyPath
 
 STEPS = 500  # redshifts tried, evenly spaced in the lens's strength
 SOFTENING = 0.01  # magnifications count as 100 at most
@@ -21,7 +21,7 @@ SOFTENING = 0.01  # magnifications count as 100 at most
 
 def predict_redshifts(
     origin: Origin,
-    candidates: dict[str, Floats] | str | PathLike[str],
+    candidates: dict[str, Floats] | AnyPath,
     *,
     error: float | None = None,
     z_max: float = 15.0,
@@ -70,7 +70,7 @@ def predict_redshifts(
 
 
 def _families(
-    candidates: dict[str, Floats] | str | PathLike[str], reference: tuple[float, float]
+    candidates: dict[str, Floats] | AnyPath, reference: tuple[float, float]
 ) -> dict[str, Floats]:
     path = None
     if not isinstance(candidates, dict):

@@ -1,6 +1,5 @@
 """A run file, as every later command sees it."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +10,14 @@ import numpy as np
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.products.kinds import Model, Settings
+from hpc_lens.runtime.output import AnyPath
 from hpc_lens.runtime.runfile import EVERYTHING, StoredSteps, read_checkpoint, read_header
 
 
 class Run:
     """A run as of its last checkpoint. It holds no file open, and never disturbs a live writer."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = Path(path)
         self.header = read_header(self.path)
         self.checkpoint = read_checkpoint(self.path)
@@ -64,6 +64,22 @@ class Run:
         values = self.read("log_prob", slice(discard, None, thin))
         return values.ravel() if flat else values
 
+    def unwrapped(self, steps: slice, columns: slice | list[int] = EVERYTHING) -> Floats:
+        """Part of the chain, with each angle within half a turn of its median.
+
+        Otherwise a posterior that straddles the ends of a periodic prior would look like two.
+        """
+        values, periods = self.read("chain", steps, columns), self.periods[columns]
+        for column in np.flatnonzero(periods):
+            offsets = values[..., column] - self.statistics["median"][columns][column]
+            values[..., column] -= periods[column] * np.round(offsets / periods[column])
+        return values
+
+    def protect_from(self, output: Path) -> None:
+        """Not even --force may put a product in its own run's place."""
+        if output.exists() and output.samefile(self.path):
+            raise InputError("this is the run itself; choose another name", output)
+
     def require_steps(self) -> None:
         if not self.steps:
             raise InputError("this run is still warming up, and has no draws yet", self.path)
@@ -101,6 +117,6 @@ class Run:
         return summarise(self, self.truth if truth is None else truth)
 
 
-def open_run(path: str | os.PathLike[str]) -> Run:
+def open_run(path: AnyPath) -> Run:
     """Open a run, finished or live."""
     return Run(path)

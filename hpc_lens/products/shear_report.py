@@ -10,11 +10,11 @@ from hpc_lens.products import shear_plots as plots
 from hpc_lens.products.report.blocks import Block, Plot, Section, Table
 from hpc_lens.products.report.corners import corner_plots
 from hpc_lens.products.run import Run
+from hpc_lens.products.shear_description import model_lines
 from hpc_lens.products.shear_maps import posterior_maps
 from hpc_lens.products.shear_plots import Columns
 from hpc_lens.products.shear_tables import (
     band_columns,
-    model_lines,
     null_tests,
     null_verdicts,
     shear_model,

@@ -1,4 +1,4 @@
-"""A shear model and its run, as tables and as text."""
+"""A shear run's band powers and null tests, as tables and as text."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
@@ -8,21 +8,21 @@ import numpy as np
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.products.run import Run
+from hpc_lens.products.shear_description import noise_levels
+from hpc_lens.sampling.diagnostics import PERCENTILES
 from hpc_lens.shear.bands import Bands, covered_bands, lay_out
-from hpc_lens.shear.model import ARCMIN, ShearModel
+from hpc_lens.shear.model import ShearModel
 
 if TYPE_CHECKING:
     from astropy.table import Table
 
     from hpc_lens.shear.nulls import NullTest
 
-QUANTILES = {"p2.5": 2.5, "p16": 16, "median": 50, "p84": 84, "p97.5": 97.5, "upper_95": 95}
+QUANTILES = PERCENTILES | {"upper_95": 95.0}
 VALUES_AT_ONCE = 1 << 23
 LISTED_BANDS = 40
 SIGNIFICANT, UNLIKELY = 3.0, 0.005
 """The standard deviations and p-value at which a null test fails."""
-SECONDS_PER_CELL = 4e-8
-"""Of one sweep, for each padded pixel of each field, on a current core."""
 
 COLUMNS = {
     "spectrum": "EE, BB or EB",
@@ -44,12 +44,6 @@ def shear_model(run: Run) -> ShearModel:
     if run.kind != "shear":
         raise InputError("this is a run of a cluster, not of a shear field", run.path)
     return cast(ShearModel, run.model)
-
-
-def noise_levels(model: ShearModel) -> Floats:
-    """Each bin's white-noise spectrum, at the mean depth of its observed pixels."""
-    depth = (1 / model.noise).sum(axis=(1, 2)) / np.isfinite(model.noise).sum(axis=(1, 2))
-    return (model.pixel * ARCMIN) ** 2 / depth
 
 
 def band_draws(run: Run, bands: Bands) -> Floats:
@@ -151,51 +145,3 @@ def summary_lines(run: Run) -> list[str]:
             values += [c["upper_95"][b[place]]] if len(b) else []
             lines.append(f"{c['ell'][row]:12.0f}" + "".join(f"{value:12.2e}" for value in values))
     return lines
-
-
-def describe(model: ShearModel) -> list[str]:
-    """What `check` prints."""
-    return [*model_lines(model), _cost(model), *(f"Warning: {text}" for text in model.warnings)]
-
-
-def model_lines(model: ShearModel) -> Iterator[str]:
-    grid, bands = lay_out(model)
-    (ny, nx), spectra, seen = grid.data_shape, model.spectra, np.isfinite(model.noise)
-    padded = "padded to {1} x {0}".format(*grid.shape) if spectra.padding else "taken as periodic"
-    yield (
-        f"Shear field: {model.bins} bin{'s' * (model.bins > 1)} of {nx} x {ny} pixels of "
-        f"{model.pixel:.4g} arcmin ({nx * model.pixel / 60:.3g} x {ny * model.pixel / 60:.3g} "
-        f"degrees), {1 - seen.mean():.0%} masked, {padded}."
-    )
-    yield from model.notes
-    levels = ", ".join(f"{level:.3g}" for level in noise_levels(model))
-    yield f"Noise level of C_ell: {levels}."
-    count = len(bands.edges) - 1
-    fewer = f" (the grid has too few modes for {spectra.bands})"
-    yield (
-        f"{count} band{'s' * (count > 1)}{fewer * (not spectra.edges and count < spectra.bands)} "
-        f"from ell = {bands.edges[0]:.0f} to {bands.edges[-1]:.0f}"
-        + ("." if model.theory else f", with {len(bands.names):,} band powers.")
-    )
-    if theory := model.theory:
-        used = np.flatnonzero(covered_bands(theory, bands))
-        free = (f"{name} from {low:g} to {high:g}" for name, (low, high) in theory.free.items())
-        yield f"Cosmology, fitted to bands {used[0] + 1} to {used[-1] + 1}: {', '.join(free)}."
-        yield f"Fixed: {', '.join(f'{name} = {value:g}' for name, value in theory.fixed.items())}."
-        yield f"Transfer function {theory.transfer}; {theory.alignments} alignments."
-    else:
-        prior = "in every matrix element" if spectra.prior == "flat" else "in the auto-powers"
-        modes = "E modes only" if spectra.modes == "E" else "E, B and EB spectra"
-        yield f"{modes}, under a prior that is flat {prior}."
-
-
-def _cost(model: ShearModel) -> str:
-    grid, bands = lay_out(model)
-    sweep = SECONDS_PER_CELL * 2 * model.bins * grid.ell.size
-    sweep += 6e-7 * len(bands.counts) * len(bands.rows) * max(1, model.bins / 2)
-    weight = (model.noise.min(axis=(1, 2), keepdims=True) / model.noise).sum(axis=(1, 2)).min()
-    sweeps = (15_000 if model.spectra.padding else 8000) * grid.ell.size / weight
-    return (
-        f"Cost: about {1000 * sweep:.2g} ms a sweep, and roughly "
-        f"{max(sweep * sweeps / 60, 0.1):.1f} core-minutes to converge."
-    )

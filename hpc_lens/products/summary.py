@@ -1,6 +1,5 @@
 """A run's verdict, parameters and warnings, as plain data and as text."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from math import floor, isfinite, log10
 from pathlib import Path
@@ -12,6 +11,7 @@ from hpc_lens.arrays import Floats
 from hpc_lens.cluster.model import ClusterModel
 from hpc_lens.errors import InputError
 from hpc_lens.products.run import Run
+from hpc_lens.runtime.output import AnyPath
 from hpc_lens.sampling.diagnostics import MAX_RHAT, thinning
 
 PILE = 1.25
@@ -22,7 +22,7 @@ LISTED = 200  # parameters in the table; of more, only the slowest to converge
 HEADINGS = ("parameter", "median", "-68%", "+68%", "truth", "off by", "ESS", "R-hat", "unit")
 
 
-def read_truth(path: str | os.PathLike[str]) -> dict[str, float]:
+def read_truth(path: AnyPath) -> dict[str, float]:
     """A mock's truth.json: parameter names and their values."""
     from pydantic import TypeAdapter, ValidationError
 

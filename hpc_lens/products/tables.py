@@ -1,4 +1,4 @@
-"""Tables of results as ECSV, CSV or FITS files."""
+"""Tables of results as ECSV, CSV or FITS files, or as text."""
 
 from pathlib import Path
 
@@ -19,13 +19,13 @@ def check_table_path(path: AnyPath, force: bool = False) -> None:
 
 
 def write_table(table: Table, path: AnyPath, force: bool = False) -> None:
-    """The suffix chooses the format. In CSV, a ' goes before text that looks like a formula."""
+    """The suffix chooses the format."""
     check_table_path(path, force)
     form, table = FORMATS[Path(path).suffix.lower()], table.copy(copy_data=False)
     for name in [name for name in table.colnames if table[name].dtype.kind == "U"]:
         cells = table[name].tolist()
         if form == "ascii.csv":
-            table[name] = np.array(["'" * c.startswith(FORMULA_STARTS) + c for c in cells], str)
+            table[name] = np.array([as_cell(cell) for cell in cells], str)
         elif form == "fits":
             table[name] = np.array([as_ascii(cell) for cell in cells], str)
     if form == "fits":
@@ -41,3 +41,28 @@ def write_table(table: Table, path: AnyPath, force: bool = False) -> None:
 def as_ascii(text: str) -> str:
     """FITS holds nothing else, so other characters become Python's escapes."""
     return text.encode("unicode_escape").decode()
+
+
+def as_cell(text: str) -> str:
+    """For CSV: with a ' before text that a spreadsheet would take for a formula."""
+    return "'" * text.startswith(FORMULA_STARTS) + text
+
+
+def as_text(table: Table) -> str:
+    """A prediction's main columns, with each 68% interval beside its best fit."""
+    hidden = {"source_x", "source_y"} | (
+        {"observed", "parity"} if "type" in table.colnames else set()
+    )
+    shown = [name for name in table.colnames if name not in hidden and name[-4:-2] != "_p"]
+    brief = Table(table[shown], masked=True)
+    for name in brief.colnames:
+        if brief[name].dtype.kind == "f":
+            style = (
+                ".6f" if brief[name].unit == "deg" else ".3g" if name == "magnification" else ".2f"
+            )
+            brief[name].format, brief[name].mask = style, np.isnan(table[name])
+            if name in ("z", "magnification", "delay") and f"{name}_p16" in table.colnames:
+                ends = zip(table[f"{name}_p16"], table[f"{name}_p84"], strict=True)
+                column = [f"{low:{style}} to {high:{style}}" for low, high in ends]
+                brief.add_column(column, brief.colnames.index(name) + 1, f"{name} 68%")
+    return "\n".join(brief.pformat())

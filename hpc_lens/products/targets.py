@@ -1,7 +1,6 @@
 """What predictions are made for, and the table columns that they share."""
 
 from collections.abc import Sequence
-from os import PathLike
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import read_objects
 from hpc_lens.formats.sky import Reference, to_sky
 from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES
+from hpc_lens.runtime.output import AnyPath
 
 USUAL_ERROR = 0.5  # arcsec, for a model with no images of its own
 
@@ -29,7 +29,7 @@ class Targets(NamedTuple):
         return Targets(self.ids[rows], self.x[rows], self.y[rows], self.z[rows])
 
 
-Catalogue = Targets | str | PathLike[str]
+Catalogue = Targets | AnyPath
 
 
 def as_targets(catalogue: Catalogue, reference: Reference, z: float | None = None) -> Targets:

@@ -1,7 +1,6 @@
 """Quantiles, bulk ESS and rank-normalised split R-hat (Vehtari et al. 2021), in flat memory.
 
-They equal ArviZ's, which the tests hold them to. ArviZ loops over parameters in Python, and would
-take most of a shear run's time.
+They equal arviz-stats', which the tests hold them to; its array functions are 3 to 7 times slower.
 """
 
 from collections.abc import Iterator, Sequence

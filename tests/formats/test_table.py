@@ -6,7 +6,8 @@ from astropy.table import MaskedColumn, Table
 
 from hpc_lens.errors import InputError
 from hpc_lens.formats import delimited
-from hpc_lens.formats.table import Column, read_table
+from hpc_lens.formats.columns import Column
+from hpc_lens.formats.table import read_table
 
 COLUMNS = [
     Column("id", kind="text"),
@@ -109,6 +110,12 @@ def ecsv():
 
 def test_ids_stay_text_whatever_type_an_ecsv_header_gives_them(tmp_path):
     assert_clean(read(tmp_path, ecsv()))
+
+
+@pytest.mark.parametrize("above", ["", "\n", "# sizes\n", "Images of Abell 370\n"])
+def test_an_ecsv_header_gives_the_units_whatever_is_above_it(tmp_path, above):
+    table = read(tmp_path, above + ecsv().replace("arcsec", "arcmin"))
+    assert table["size"] == pytest.approx(60 * np.array(SIZE))
 
 
 @pytest.mark.parametrize("suffix", ["fits", "fits.gz", "ecsv"])

@@ -1,10 +1,8 @@
 """`example`, `simulate`, `maps` and `predict`, as a user types them."""
 
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,44 +10,31 @@ from astropy.io import fits
 from astropy.table import Table
 
 import hpc_lens
-from hpc_lens.cli import main
-
-
-def command(*words):
-    with pytest.raises(SystemExit) as ended:
-        main([str(word) for word in words])
-    return ended.value.code
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(command, tmp_path_factory):
     """The tiny mock, and a short run of it."""
     folder = tmp_path_factory.mktemp("products")
-    assert command("example", "tiny", folder) == 0
+    command("example", "tiny", folder)
     hpc_lens.sample(
         folder / "model.toml", folder / "run.h5", steps=20, seed=1, workers=1, quiet=True
     )
     return folder
 
 
-def test_an_example_has_the_truth_of_every_parameter_and_is_not_overwritten(folder, capsys):
+def test_an_example_has_the_truth_of_every_parameter_and_is_not_overwritten(command, folder):
     truth = json.loads((folder / "truth.json").read_text())
     assert list(truth) == hpc_lens.open_run(folder / "run.h5").names
-    assert command("example", "tiny", folder, "--seed", 1) == 2
+    command("example", "tiny", folder, "--seed", 1, status=2)
     assert json.loads((folder / "truth.json").read_text()) == truth
-    assert command("example", "cluster-9", folder / "other") == 2
-    assert "cluster-1" in capsys.readouterr().err
+    assert "cluster-1" in command("example", "cluster-9", folder / "other", status=2)
 
 
-def test_maps_from_a_run_bracket_the_truth(folder, tmp_path):
+def test_maps_from_a_run_bracket_the_truth(command, folder, tmp_path):
     options = ["--quantity", "convergence", "--size", 50, "--frontier-fields", "--no-curves"]
-    assert (
-        command(
-            "maps", folder / "run.h5", "-o", tmp_path / "run", *options, "--percentiles", "1,99"
-        )
-        == 0
-    )
-    assert command("maps", folder / "model.toml", "-o", tmp_path / "true", *options) == 0
+    command("maps", folder / "run.h5", "-o", tmp_path / "run", *options, "--percentiles", "1,99")
+    command("maps", folder / "model.toml", "-o", tmp_path / "true", *options)
     truth = fits.getdata(tmp_path / "true/convergence.fits")
     with fits.open(tmp_path / "run/convergence.fits") as hdus:
         assert np.mean((hdus["P1"].data < truth) & (truth < hdus["P99"].data)) > 0.9
@@ -67,16 +52,18 @@ def test_maps_from_a_run_bracket_the_truth(folder, tmp_path):
         (["--candidates", "model-images.ecsv"], "z_p84"),
     ],
 )
-def test_predictions_are_printed_or_written(folder, tmp_path, monkeypatch, capsys, options, column):
+def test_predictions_are_printed_or_written(
+    command, folder, tmp_path, monkeypatch, options, column
+):
     monkeypatch.chdir(folder)
     words = ["predict", "run.h5", "--draws", 3, "--workers", 1, *options]
-    assert command(*words, "-o", tmp_path / "out.fits") == command(*words) == 0
+    command(*words, "-o", tmp_path / "out.fits")
     assert np.isfinite(Table.read(tmp_path / "out.fits")[column]).all()
-    assert "68%" in capsys.readouterr().out
+    assert "68%" in command(*words)
 
 
-def test_a_simulation_can_be_read_and_scored(folder, tmp_path):
-    assert command("simulate", folder / "run.h5", tmp_path, "--count", 4, "--error", 0.1) == 0
+def test_a_simulation_can_be_read_and_scored(command, folder, tmp_path):
+    command("simulate", folder / "run.h5", tmp_path, "--count", 4, "--error", 0.1)
     families = hpc_lens.load_model(tmp_path / "model.toml").families
     assert (len(families), families[0].images[0].error_a) == (4, 0.1)
     best = hpc_lens.open_run(folder / "run.h5").best
@@ -97,20 +84,17 @@ def test_a_simulation_can_be_read_and_scored(folder, tmp_path):
         "simulate model.toml out --error nan",
     ],
 )
-def test_bad_input_is_refused(folder, monkeypatch, words):
+def test_bad_input_is_refused(command, folder, monkeypatch, words):
     monkeypatch.chdir(folder)
-    assert command(*words.split()) == 2
+    command(*words.split(), status=2)
     assert not list(folder.glob("out*"))
 
 
-def test_mpi_ranks_make_the_same_maps(folder, tmp_path):
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent)
-    if not mpiexec:
-        pytest.skip("this environment has no mpiexec")
+def test_mpi_ranks_make_the_same_maps(mpiexec, command, folder, tmp_path):
     words = ["maps", folder / "run.h5", "--quantity", "shear", "--size", "80", "--draws", "4", "-o"]
     subprocess.run(
         [mpiexec, "-n", "3", sys.executable, "-m", "hpc_lens", *words, tmp_path / "mpi"], check=True
     )
-    assert command(*words, tmp_path / "alone", "--workers", 1) == 0
+    command(*words, tmp_path / "alone", "--workers", 1)
     for name in ("shear1.fits", "caustic.reg"):
         assert (tmp_path / "mpi" / name).read_bytes() == (tmp_path / "alone" / name).read_bytes()

@@ -39,16 +39,3 @@ def short_run(tmp_path_factory):
     path = tmp_path_factory.mktemp("run") / "short.h5"
     hpc_lens.sample(model, path, seed=1, steps=40, workers=1, truth=truth, quiet=True)
     return hpc_lens.open_run(path)
-
-
-@pytest.fixture
-def command(capsys):
-    """Run the command line, and return its exit status and all that it printed."""
-    from hpc_lens.cli import main
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main([str(argument) for argument in arguments])
-        return stopped.value.code, "".join(capsys.readouterr())
-
-    return run

@@ -120,11 +120,12 @@ def test_what_lenstool_cannot_score_is_said(varied, tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "ecsv"])
 def test_the_chain_as_a_table_is_exact(short_run, command, tmp_path, suffix):
     path = tmp_path / f"chain.{suffix}"
-    assert command("export", short_run.path, "-o", path)[0] == 0
+    command("export", short_run.path, "-o", path)
     table = Table.read(path)
     values = np.array([table[name] for name in table.colnames]).T
     np.testing.assert_array_equal(values[:, 3:], short_run.chain(flat=True))
     np.testing.assert_array_equal(values[:, 2], short_run.log_prob(flat=True))
+    assert list(table["step", "walker"].iterrows()) == [*np.ndindex(short_run.log_prob().shape)]
     if suffix == "ecsv":
         assert table.colnames[3:] == short_run.names
         assert table["members.sigma_ref"].unit == "km/s"
@@ -191,6 +192,5 @@ def test_bad_requests_write_nothing(short_run, command, tmp_path, monkeypatch, o
     monkeypatch.chdir(tmp_path)
     (tmp_path / "taken.csv").write_text("mine")
     options = [short_run.path if option == "RUN" else option for option in options]
-    status, printed = command("export", short_run.path, *options)
-    assert status == 2 and message in printed
+    assert message in command("export", short_run.path, *options, status=2)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -105,9 +105,9 @@ def test_runs_are_compared_over_a_picture(short_run, picture, command, tmp_path,
         "--figures",
         tmp_path / "f",
     )
-    status, _ = command("report", short_run.path, other, "-o", tmp_path / "both.html", *options)
+    command("report", short_run.path, other, "-o", tmp_path / "both.html", *options)
     page = Page(tmp_path / "both.html")
-    assert status == 0 and sum("Not converged" in text for text in page.texts) == 2
+    assert sum("Not converged" in text for text in page.texts) == 2
     assert page.after(f"{short_run.path.parent.name}/short") == "b/short"
     assert len(list((tmp_path / "f").glob("figure-*.pdf"))) == len(page.figures)
 
@@ -152,6 +152,5 @@ def test_only_the_lensing_names_a_galaxy():
 def test_bad_requests_write_nothing(short_run, command, tmp_path, monkeypatch, options, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "taken.pdf").write_text("mine")
-    status, printed = command("report", short_run.path, *options)
-    assert status == 2 and message in printed
+    assert message in command("report", short_run.path, *options, status=2)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

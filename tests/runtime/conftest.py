@@ -2,7 +2,6 @@ import importlib.util
 import itertools
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -21,14 +20,6 @@ def toy():
     sys.modules["toy"] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-@pytest.fixture(scope="session")
-def mpiexec():
-    found = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    if not found:
-        pytest.skip("mpiexec is not installed: add the mpi extra")
-    return found
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import hpc_lens
-from hpc_lens.cli import main
 from hpc_lens.cli.run import seconds
 from hpc_lens.errors import InputError
 from hpc_lens.runtime import slurm
@@ -19,18 +18,9 @@ from hpc_lens.runtime import slurm
 SETTINGS = ("--seed", 3, "--walkers", 4)
 
 
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-    def cli(*arguments, status=0):
-        with pytest.raises(SystemExit) as stopped:
-            main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert stopped.value.code == status, printed.err
-        return printed.err if status else printed.out
-
-    return cli
 
 
 @pytest.fixture(scope="module")
@@ -39,23 +29,23 @@ def run(tiny, tmp_path_factory):
     return hpc_lens.sample(tiny, path, seed=3, walkers=4, steps=40, workers=1)
 
 
-def test_the_chain_is_the_same_whatever_the_ranks_and_interruptions(cli, launch, tiny, run):
-    command = ("run", tiny, "-o", "run.h5")
-    assert "during warm-up" in cli(*command, *SETTINGS, "--max-time", "0.001s", status=75)
-    assert "warming up" in cli("summary", "run.h5")
+def test_the_chain_is_the_same_whatever_the_ranks_and_interruptions(command, launch, tiny, run):
+    words = ("run", tiny, "-o", "run.h5")
+    assert "during warm-up" in command(*words, *SETTINGS, "--max-time", "0.001s", status=75)
+    assert "warming up" in command("summary", "run.h5")
     hpc_lens.sample(tiny, "run.h5", max_time=0.5, steps=10, workers=2)
-    process = launch("-m", "hpc_lens", *command, "--steps", 25, ranks=3)
+    process = launch("-m", "hpc_lens", *words, "--steps", 25, ranks=3)
     assert process.communicate(timeout=300)[0].count("after 25 steps") == 1
     assert process.returncode == 0
-    cli(*command, "--steps", 40, "--workers", 2)
+    command(*words, "--steps", 40, "--workers", 2)
     other = hpc_lens.open_run("run.h5")
     np.testing.assert_array_equal(other.chain(), run.chain())
     np.testing.assert_array_equal(other.log_prob(), run.log_prob())
     np.testing.assert_array_equal(other.best, run.best)
 
 
-def test_summary(cli, tiny, run):
-    found = json.loads(cli("summary", run.path, "--json"), parse_constant=pytest.fail)
+def test_summary(command, tiny, run):
+    found = json.loads(command("summary", run.path, "--json"), parse_constant=pytest.fail)
     assert (found["converged"], found["steps"]) == (False, 40)
     assert found["engine_calls"] > 160
     assert 0 <= found["best"]["rms"] < 0.1
@@ -64,14 +54,14 @@ def test_summary(cli, tiny, run):
     assert sigma["truth"] == json.loads(tiny.with_name("truth.json").read_text())["halo.sigma"]
     assert sigma["p16"] - 5 < sigma["truth"] < sigma["p84"] + 5
     Path("other.json").write_text('{"halo.sigma": 1234}')
-    assert "1234" in cli("summary", run.path, "--truth", "other.json")
-    assert "expected JSON" in cli("summary", run.path, "--truth", tiny, status=2)
+    assert "1234" in command("summary", run.path, "--truth", "other.json")
+    assert "expected JSON" in command("summary", run.path, "--truth", tiny, status=2)
 
 
-def test_a_finished_run_is_left_alone_wherever_its_model_has_moved(cli, tiny, run):
+def test_a_finished_run_is_left_alone_wherever_its_model_has_moved(command, tiny, run):
     shutil.copytree(tiny.parent, "moved")
     shutil.copy(run.path, "run.h5")
-    cli("run", "moved/model.toml", "-o", "run.h5", "--steps", 10)
+    command("run", "moved/model.toml", "-o", "run.h5", "--steps", 10)
     assert Path("run.h5").read_bytes() == run.path.read_bytes()
     assert run.model == hpc_lens.load_model(tiny)
 
@@ -103,19 +93,14 @@ def test_a_run_without_a_seed_draws_one(tiny, tmp_path):
     ["--walkers=1", "--walkers=999999", "--seed=-1", "--ess=nan", "--steps=0", "--max-time=soon",
      "--engine=other", "--moves=other", "--output=."],
 )  # fmt: skip
-def test_bad_options_are_refused_and_leave_nothing(cli, tiny, option):
-    assert cli("run", tiny, "-o", "run.h5", option, status=2).count("\n") == 1
+def test_bad_options_are_refused_and_leave_nothing(command, tiny, option):
+    assert command("run", tiny, "-o", "run.h5", option, status=2).count("\n") == 1
     assert not list(Path().iterdir())
 
 
 def test_durations():
-    assert [*map(seconds, ("90", "1.5h", "10m", "2:30", "1-01:00:00"))] == [
-        90,
-        5400,
-        600,
-        150,
-        90000,
-    ]
+    durations = {"90": 90, "1.5h": 5400, "10m": 600, "2:30": 150, "1-01:00:00": 90000, "1-1": 90000}
+    assert {text: seconds(text) for text in durations} == durations
     assert [*map(slurm.limit_seconds, ("2", "2:30", "1:00:00", "1-1"))] == [120, 150, 3600, 90000]
 
 
@@ -142,29 +127,29 @@ def test_a_run_of_format_1_still_opens():
         ("--moves stretch --walkers 100 --nodes 1", 100, 26),
     ],
 )
-def test_submit_fits_ranks_and_walkers(cli, tiny, monkeypatch, options, walkers, ranks):
+def test_submit_fits_ranks_and_walkers(command, tiny, monkeypatch, options, walkers, ranks):
     monkeypatch.setattr(slurm, "cores_per_node", lambda partition: 32)
-    script = cli("submit", tiny, "--dry-run", *options.split())
+    script = command("submit", tiny, "--dry-run", *options.split())
     assert f"#SBATCH --ntasks={ranks}\n" in script
     assert f"--walkers {walkers} " in script
 
 
-def test_submit_keeps_a_stored_runs_walkers_and_refuses_before_queueing(cli, tiny, run):
-    assert "--walkers 4 " in cli("submit", tiny, "-o", run.path, "--dry-run")
-    assert "at most" in cli("submit", tiny, "-o", run.path, "--ranks", 64, status=2)
-    assert "seed was 3" in cli("submit", tiny, "-o", run.path, "--seed", 4, status=2)
-    assert "time limit" in cli("submit", tiny, "--time", "soon", status=2)
-    assert "cannot pass" in cli("submit", tiny, "--partition", "a\nb", "--dry-run", status=2)
-    assert "none.toml" in cli("submit", "none.toml", status=2)
+def test_submit_keeps_a_stored_runs_walkers_and_refuses_before_queueing(command, tiny, run):
+    assert "--walkers 4 " in command("submit", tiny, "-o", run.path, "--dry-run")
+    assert "at most" in command("submit", tiny, "-o", run.path, "--ranks", 64, status=2)
+    assert "seed was 3" in command("submit", tiny, "-o", run.path, "--seed", 4, status=2)
+    assert "time limit" in command("submit", tiny, "--time", "soon", status=2)
+    assert "cannot pass" in command("submit", tiny, "--partition", "a\nb", "--dry-run", status=2)
+    assert "none.toml" in command("submit", "none.toml", status=2)
 
 
-def test_submit_takes_the_site_file_and_keeps_names_as_text(cli, tiny):
-    cli("submit", "--templates", "slurm")
+def test_submit_takes_the_site_file_and_keeps_names_as_text(command, tiny):
+    command("submit", "--templates", "slurm")
     with Path("slurm/site.sh").open("a") as site:
         site.write("export SBATCH_PARTITION=long\nMPI=pmix\n")
     name = 'it\'s "a" $(touch x) `touch y`\n#SBATCH --hold'
     model = Path(shutil.copytree(tiny.parent, name), "model.toml")
-    script = cli("submit", model, "--dry-run", "--engine", "lenstool", "--sbatch=--mem=8G")
+    script = command("submit", model, "--dry-run", "--engine", "lenstool", "--sbatch=--mem=8G")
     assert "#SBATCH --partition=long\n#SBATCH --mem=8G\n" in script
     stand_in = 'srun() { printf "%s\\0" "$@"; }\n'
     words = subprocess.check_output(["bash", "-c", stand_in + script], text=True).split("\0")

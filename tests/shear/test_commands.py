@@ -1,10 +1,8 @@
 """From a catalogue to a report, through the command line."""
 
 import json
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,20 +11,13 @@ from astropy.table import Table
 from astropy.wcs import WCS
 
 import hpc_lens
-from hpc_lens.cli import main
-
-
-def command(*words):
-    with pytest.raises(SystemExit) as ending:
-        main([str(word) for word in words])
-    return ending.value.code
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(command, tmp_path_factory):
     """The catalogue example on coarse pixels, with a short run."""
     folder = tmp_path_factory.mktemp("shear")
-    assert command("example", "shear-catalogue", folder) == 0
+    command("example", "shear-catalogue", folder)
     text = (folder / "model.toml").read_text().replace("3.0", "9.0\nsweeps_per_step = 3")
     (folder / "model.toml").write_text(text.replace("bands = 8", "bands = 3"))
     (folder / "theory.toml").write_text("[cosmology]\nomega_m = 0.3\ns8 = [0.4, 1.3]\n")
@@ -34,12 +25,12 @@ def folder(tmp_path_factory):
         (folder / "model.toml").read_text() + (folder / "theory.toml").read_text()
     )
     options = "--steps", 150, "--walkers", 2, "--workers", 1, "--seed", 1
-    assert command("run", folder / "model.toml", "-o", folder / "run.h5", *options) == 0
+    command("run", folder / "model.toml", "-o", folder / "run.h5", *options)
     return folder
 
 
-def test_the_maps_lie_on_the_true_mass(folder):
-    assert command("maps", folder / "run.h5", "-o", folder / "maps.fits") == 0
+def test_the_maps_lie_on_the_true_mass(command, folder):
+    command("maps", folder / "run.h5", "-o", folder / "maps.fits")
     with fits.open(folder / "maps.fits") as found, fits.open(folder / "truth.fits") as truth:
         y, x = np.indices(truth["KAPPA"].shape[1:])
         sky = WCS(truth["KAPPA"].header).celestial.pixel_to_world(x, y)
@@ -49,14 +40,12 @@ def test_the_maps_lie_on_the_true_mass(folder):
             binned = np.bincount(cell, truth[name].data[1].ravel()) / np.bincount(cell)
             assert np.corrcoef(binned, found[f"{name}_MEAN"].data[1].ravel())[0, 1] > 0.6
             assert found[f"{name}_VAR"].data.min() > 0
-    assert command("maps", folder / "run.h5", "-o", folder / "maps.fits") == 2
+    command("maps", folder / "run.h5", "-o", folder / "maps.fits", status=2)
 
 
-def test_summary_and_export_give_the_same_band_powers(folder, capsys):
-    capsys.readouterr()
-    assert command("summary", folder / "run.h5", "--json") == 0
-    parameters = json.loads(capsys.readouterr().out)["parameters"]
-    assert command("export", folder / "run.h5", "--summary", "-o", folder / "bands.ecsv") == 0
+def test_summary_and_export_give_the_same_band_powers(command, folder):
+    parameters = json.loads(command("summary", folder / "run.h5", "--json"))["parameters"]
+    command("export", folder / "run.h5", "--summary", "-o", folder / "bands.ecsv")
     table = Table.read(folder / "bands.ecsv")
     names = [
         "{}.{}.{}.{:.0f}-{:.0f}".format(*row)
@@ -65,36 +54,35 @@ def test_summary_and_export_give_the_same_band_powers(folder, capsys):
     assert names == list(parameters)
     np.testing.assert_allclose(table["p84"], [row["p84"] for row in parameters.values()])
     assert table["noise"][0] == pytest.approx(0.3**2 / 15 * (np.pi / 10800) ** 2, rel=0.35)
-    assert command("summary", folder / "run.h5") == 0
-    assert "B-mode power is consistent with zero" in capsys.readouterr().out
+    assert "B-mode power is consistent with zero" in command("summary", folder / "run.h5")
 
 
-def test_both_routes_to_a_cosmology_recover_it_and_share_a_report(folder):
+def test_both_routes_to_a_cosmology_recover_it_and_share_a_report(command, folder):
     pytest.importorskip("pyccl")
     options = "--walkers", 2, "--workers", 1, "--seed", 1, "--steps"
     second = "cosmology", folder / "run.h5", folder / "theory.toml", "-o", folder / "second.h5"
-    assert command(*second, *options, 40) == command(*second, *options, 100) == 0
-    assert command("run", folder / "direct.toml", "-o", folder / "direct.h5", *options, 80) == 0
+    command(*second, *options, 40)
+    command(*second, *options, 100)
+    command("run", folder / "direct.toml", "-o", folder / "direct.h5", *options, 80)
     for name in "second.h5", "direct.h5":
         s8 = hpc_lens.open_run(folder / name).chain().ravel()
         assert abs(s8.mean() - 0.8) < 3 * s8.std() < 0.25
     assert "powers" not in hpc_lens.open_run(folder / "second.h5").results  # it sampled no maps
-    assert command("maps", folder / "second.h5", "-o", folder / "none.fits") == 2
-    assert command("cosmology", folder / "direct.h5", *second[2:4], folder / "none.h5") == 2
-    assert command(*second[:4], folder / "run.h5") == 2
+    command("maps", folder / "second.h5", "-o", folder / "none.fits", status=2)
+    command("cosmology", folder / "direct.h5", *second[2:4], folder / "none.h5", status=2)
+    command(*second[:4], folder / "run.h5", status=2)
     runs = (folder / name for name in ("run.h5", "direct.h5", "second.h5"))
-    assert command("report", *runs, "-o", folder / "all.html") == 0
+    command("report", *runs, "-o", folder / "all.html")
     assert "Cosmology" in (folder / "all.html").read_text()
 
 
-def test_a_missing_extra_is_named(folder, monkeypatch, capsys):
+def test_a_missing_extra_is_named(command, folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyccl", None)
-    assert command("check", folder / "direct.toml") == 2
-    assert "hpc-lens[cosmology]" in capsys.readouterr().err
+    assert "hpc-lens[cosmology]" in command("check", folder / "direct.toml", status=2)
 
 
-def test_the_papers_example_has_its_size_and_truth(tmp_path):
-    assert command("example", "shear-paper", tmp_path) == 0
+def test_the_papers_example_has_its_size_and_truth(command, tmp_path):
+    command("example", "shear-paper", tmp_path)
     model = hpc_lens.load_model(tmp_path / "model.toml")
     truth = json.loads((tmp_path / "truth.json").read_text())
     assert model.shear.size + sum(name[:2] in ("EE", "BB", "EB") for name in truth) == 67_476
@@ -123,15 +111,12 @@ def test_cosmos_has_e_modes_and_no_b_modes(shared, tmp_path):
     assert "The mass map" in (tmp_path / "cosmos.html").read_text()
 
 
-def test_mpi_ranks_draw_the_same_chain(folder, tmp_path):
-    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent)
-    if not mpiexec:
-        pytest.skip("this environment has no mpiexec")
+def test_mpi_ranks_draw_the_same_chain(mpiexec, command, folder, tmp_path):
     words = ["run", folder / "model.toml", "--seed", "4", "--steps", "6", "-o"]
     subprocess.run(
         [mpiexec, "-n", "3", sys.executable, "-m", "hpc_lens", *words, tmp_path / "mpi.h5"],
         check=True,
     )
-    assert command(*words, tmp_path / "alone.h5", "--workers", 1) == 0
+    command(*words, tmp_path / "alone.h5", "--workers", 1)
     ranks, alone = (hpc_lens.open_run(tmp_path / name) for name in ("mpi.h5", "alone.h5"))
     np.testing.assert_array_equal(ranks.chain(), alone.chain())

@@ -11,9 +11,9 @@ from hpc_lens.cluster.model import Galaxy, Population
 from hpc_lens.cluster.priors import Value
 from hpc_lens.cluster.validation import CUT_SLOPES, SLOPES, typical
 from hpc_lens.formats import catalogues
+from hpc_lens.formats.columns import Table
 from hpc_lens.formats.draft import Draft, free_brightest, mean_aperture, scaled
 from hpc_lens.formats.modelfile.schema import PopulationTable
-from hpc_lens.formats.table import Table
 from hpc_lens.formats.text import Place, as_float, quote, suggest
 from hpc_lens.formats.tomlfile import Document
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import fields
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,14 @@ from hpc_lens.cluster.model import ClusterModel, Population
 from hpc_lens.cluster.priors import Prior
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import IMAGES, MEMBERS
+from hpc_lens.formats.columns import Column
 from hpc_lens.formats.draft import free_brightest
-from hpc_lens.formats.table import Column
-from hpc_lens.runtime.output import check_free, write_text, writing
+from hpc_lens.runtime.output import AnyPath, check_free, write_text, writing
 
 Rows = list[dict[str, Any]]
 
 
-def write_model(model: ClusterModel, path: str | PathLike[str], force: bool = False) -> list[Path]:
+def write_model(model: ClusterModel, path: AnyPath, force: bool = False) -> list[Path]:
     """Write NAME.toml, and its catalogues beside it as NAME-*.ecsv. Return the files' paths."""
     path = Path(path)
     if not isinstance(model, ClusterModel):

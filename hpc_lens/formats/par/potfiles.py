@@ -16,9 +16,9 @@ from hpc_lens.formats.catalogues import (
     read_members,
     unread_columns,
 )
+from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.draft import Draft, mean_aperture
 from hpc_lens.formats.par.blocks import Block, Entry
-from hpc_lens.formats.table import Column, Table
 from hpc_lens.formats.text import Place, listing, quote
 
 KEYWORDS = (

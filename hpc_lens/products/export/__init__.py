@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from hpc_lens.errors import InputError
-from hpc_lens.products.chain import check_not_run
 from hpc_lens.products.export import arviz, tables
 from hpc_lens.products.run import Run
 from hpc_lens.products.tables import write_table
@@ -52,7 +51,7 @@ def export(
             ensemble(run, LENSTOOL_DRAWS if draws is None else draws), output, force
         )
 
-    check_not_run(output, run)
+    run.protect_from(output)
     thin = max(1, run.steps * run.walkers // draws) if draws else 1
     if format == "latex":
         write_text(output, tables.latex(run), force)

@@ -7,7 +7,6 @@ from pathlib import Path
 import h5netcdf
 import numpy as np
 
-from hpc_lens.products.chain import unwrapped
 from hpc_lens.products.run import Run
 
 VALUES_AT_ONCE = 1 << 24
@@ -29,7 +28,7 @@ def write_netcdf(run: Run, path: Path, thin: int = 1) -> None:
 
         taken, width = set(sizes), max(1, VALUES_AT_ONCE // (run.walkers * sizes["draw"]))
         for first in range(0, len(run.names), width):
-            block = unwrapped(run, steps, slice(first, first + width))
+            block = run.unwrapped(steps, slice(first, first + width))
             for index, values in enumerate(block.T, first):
                 name = re.sub(r"^\W|[/\x00-\x1f\x7f]", "_", run.names[index])  # netCDF's rules
                 while name in taken:

@@ -1,16 +1,14 @@
 """The chain and its statistics as CSV, ECSV and LaTeX."""
 
-import csv
 import re
 from pathlib import Path
 
 import numpy as np
 from astropy.table import Table
 
-from hpc_lens.products.chain import unwrapped
 from hpc_lens.products.run import Run
 from hpc_lens.products.summary import table_row, verdict
-from hpc_lens.products.tables import FORMULA_STARTS
+from hpc_lens.products.tables import as_cell
 
 VALUES_AT_ONCE = 1 << 20
 ROWS_ON_A_PAGE = 40
@@ -33,21 +31,21 @@ LATEX_UNITS = {
 def write_chain(run: Run, path: Path, format: str, thin: int = 1) -> None:
     """A row for each step of each walker, read and written in pieces."""
     names = ["step", "walker", "log_prob", *run.names]
+    types, units = [int, int] + [float] * (len(names) - 2), ["", "", "", *run.units]
+    if format == "csv":
+        header, separator = Table(names=list(map(as_cell, names))), ","
+    else:
+        header, separator = Table(names=names, dtype=types, units=[u or None for u in units]), " "
+        header.meta["verdict"] = verdict(run.summary())
+    stride = thin * max(1, VALUES_AT_ONCE // (run.walkers * len(names)))
     with path.open("w", encoding="utf-8", newline="") as file:
-        rows = csv.writer(file, delimiter="," if format == "csv" else " ", lineterminator="\n")
-        if format == "csv":
-            rows.writerow("'" * name.startswith(FORMULA_STARTS) + name for name in names)
-        else:
-            types, units = [int, int] + [float] * (len(names) - 2), ["", "", "", *run.units]
-            header = Table(names=names, dtype=types, units=[unit or None for unit in units])
-            header.meta["verdict"] = verdict(run.summary())
-            header.write(file, format="ascii.ecsv")
-        stride = thin * max(1, VALUES_AT_ONCE // (run.walkers * len(names)))
+        header.write(file, format=f"ascii.{format}", fast_writer=False)
         for first in range(0, run.steps, stride):
             steps = slice(first, first + stride, thin)
-            values = np.dstack([run.read("log_prob", steps), unwrapped(run, steps)])
-            for step, walkers in zip(range(run.steps)[steps], values.tolist(), strict=True):
-                rows.writerows([step, walker, *row] for walker, row in enumerate(walkers))
+            labels = np.meshgrid(range(run.steps)[steps], range(run.walkers), indexing="ij")
+            values = np.dstack([*labels, run.read("log_prob", steps), run.unwrapped(steps)])
+            # 17 digits are exact, and take half the time of the shortest exact form.
+            np.savetxt(file, values.reshape(-1, len(names)), "%.17g", separator)
 
 
 def summary_table(run: Run) -> Table:

@@ -8,7 +8,6 @@ from pathlib import Path
 import matplotlib.style
 
 from hpc_lens.errors import InputError
-from hpc_lens.products.chain import check_not_run
 from hpc_lens.products.report import page, pdf, sampling
 from hpc_lens.products.report.blocks import COLOURS, STYLE, Section
 from hpc_lens.products.run import Run
@@ -39,7 +38,7 @@ def report(
         raise InputError("a report's name must end in .html; the PDF is written beside it", output)
     for run in named.values():
         for path in paths:
-            check_not_run(path, run)
+            run.protect_from(path)
     check_free(*paths, force=force)
     if figures:
         check_free(Path(figures) / pdf.figure_name(1), force=force)

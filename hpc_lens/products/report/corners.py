@@ -11,7 +11,6 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import MaxNLocator
 
 from hpc_lens.arrays import Floats
-from hpc_lens.products.chain import unwrapped
 from hpc_lens.products.report.blocks import (
     COLOURS,
     TRUTH,
@@ -87,7 +86,7 @@ def _samples(run: Run, wanted: set[str]) -> dict[str, Floats]:
     steps = slice(None, None, max(1, run.steps * run.walkers // SAMPLES))
     if not columns:
         return {}
-    values = unwrapped(run, steps, columns).T
+    values = run.unwrapped(steps, columns).T
     return {run.names[i]: column.ravel() for i, column in zip(columns, values, strict=True)}
 
 

@@ -50,8 +50,3 @@ class Fitted:
 
     def _single(self, theta: Floats) -> Ensemble:
         return Ensemble(self.model, theta, np.empty((0, len(theta))))
-
-
-def band(values: Floats) -> Floats:
-    """The 16th, 50th and 84th percentiles of the draws, which follow the best fit on axis 0."""
-    return np.percentile(values[1:], [16, 50, 84], axis=0)

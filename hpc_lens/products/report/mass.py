@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.ticker import LogLocator
 
 from hpc_lens.arrays import Floats
+from hpc_lens.products.ensemble import intervals
 from hpc_lens.products.mass import einstein_radius, mass_profiles, member_masses
 from hpc_lens.products.report.blocks import (
     COLOURS,
@@ -18,7 +19,7 @@ from hpc_lens.products.report.blocks import (
     literal,
     new_figure,
 )
-from hpc_lens.products.report.fitted import Fitted, band
+from hpc_lens.products.report.fitted import Fitted
 from hpc_lens.products.report.sampling import quote, side_by_side
 
 RADII = 24
@@ -82,16 +83,16 @@ def profiles(fits: Sequence[Fitted]) -> Plot:
     styles: dict[str, tuple] = {}
     unused = zip(cycle(COLOURS[1:]), cycle(["--", "-.", (0, (1, 1)), (0, (6, 1))]))
     for fit, masses, total in zip(fits, parts, whole, strict=True):
-        low, median, high = band(total)
+        low, median, high = intervals(total)[1:]
         top.plot(radii, median, color=fit.colour, label=fit.label if len(fits) > 1 else "Total")
         top.fill_between(radii, low, high, color=fit.colour, alpha=0.3, lw=0)
-        low, median, high = 100 * (band(total) / reference - 1)
+        low, median, high = 100 * (intervals(total)[1:] / reference - 1)
         bottom.plot(radii, median, color=fit.colour)
         bottom.fill_between(radii, low, high, color=fit.colour, alpha=0.3, lw=0)
         for group, values in _components(fit, masses).items():
             new = group not in styles
             colour, dashes = styles[group] = styles.get(group) or next(unused)
-            low, median, high = band(values)
+            low, median, high = intervals(values)[1:]
             colour = colour if len(fits) == 1 else fit.colour
             label = literal(group).lstrip("_") if new else None  # "_" would hide it
             top.plot(radii, median, ls=dashes, lw=1, color=colour, label=label)
@@ -138,7 +139,7 @@ def mass_function(fits: Sequence[Fitted]) -> Plot:
     axes = figure.subplots()
     for fit in fits:
         ranked = -np.sort(-np.hstack(list(member_masses(fit.models).values())), axis=1)
-        count, (low, median, high) = np.arange(1, ranked.shape[1] + 1), band(ranked)
+        count, (low, median, high) = np.arange(1, ranked.shape[1] + 1), intervals(ranked)[1:]
         axes.step(median, count, where="post", color=fit.colour)
         axes.fill_betweenx(count, low, high, step="pre", color=fit.colour, alpha=0.3, lw=0)
         if fit.truth and fit is fits[0]:

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from hpc_lens.arrays import Floats
-from hpc_lens.products.chain import unwrapped
 from hpc_lens.products.report.blocks import (
     Block,
     Plot,
@@ -140,7 +139,7 @@ def traces(runs: Runs) -> Section:
     for label, run in runs.items():
         slowest = np.argsort(np.nan_to_num(run.statistics["ess"]), kind="stable")[:TRACES].tolist()
         steps = slice(None, None, -(-run.steps // TRACE_STEPS))
-        values = np.dstack([run.read("log_prob", steps), unwrapped(run, steps, slowest)])
+        values = np.dstack([run.read("log_prob", steps), run.unwrapped(steps, slowest)])
         names = ["ln posterior", *(literal(run.names[index]) for index in slowest)]
         figure = new_figure(0.4 + 1.25 * -(-len(names) // 2))
         panels = figure.subplots(-(-len(names) // 2), 2, sharex=True, squeeze=False)
