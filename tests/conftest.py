@@ -1,6 +1,8 @@
 import io
 import os
+import resource
 import shutil
+import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -41,3 +43,20 @@ def command():
         return (err if status else out).getvalue()
 
     return command
+
+
+@pytest.fixture(scope="session")
+def capped_refusal():
+    """The complaint of a command that must refuse its input within some megabytes and a minute."""
+
+    def refusal(*words, megabytes=500):
+        def cap():
+            resource.setrlimit(resource.RLIMIT_DATA, (megabytes * 2**20,) * 2)
+            resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+
+        program = [sys.executable, "-m", "hpc_lens", *words]
+        done = subprocess.run(program, capture_output=True, text=True, preexec_fn=cap)
+        assert done.returncode == 2, done.stderr
+        return done.stderr
+
+    return refusal

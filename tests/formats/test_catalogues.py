@@ -1,6 +1,10 @@
 """Images, members and kinematics: families, coordinates, and every form of each file."""
 
+import re
+
+import numpy as np
 import pytest
+from astropy.coordinates import Angle
 from astropy.table import Table
 
 from hpc_lens.formats.catalogues import read_objects
@@ -58,6 +62,36 @@ def test_every_reader_takes_files_as_people_save_them(folder, name):
         if (form, name) != ("title", "model.toml"):
             folder.write(name, save(text))
             assert folder.load(FILES[name]) == clean, form
+
+
+def places(model):
+    images = [image for family in model.families for image in family.images]
+    return np.array([(one.x, one.y) for one in (*images, *model.populations[0].galaxies)])
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name != "kinematics.csv"])
+def test_every_reader_takes_sexagesimal_positions(folder, name):
+    def sexagesimal(found):
+        unit = "hourangle" if found[0].startswith("181") else "deg"
+        text = Angle(float(found[0]), "deg").to_string(unit, sep=":", precision=7)
+        return f'"{text}"' if name == "model.toml" else text
+
+    clean = folder.load(FILES[name])
+    text, count = re.subn(r"(181|-8)\.\d{5,}", sexagesimal, folder.read(name))
+    folder.write(name, text)
+    assert count and places(folder.load(FILES[name])) == pytest.approx(places(clean), abs=1e-5)
+
+
+@pytest.mark.parametrize("model", ["model.par", "bayeslens.dat", "model.toml"])
+def test_every_reader_keeps_ids_as_written(folder, model):
+    for name in FILES:
+        text = re.sub(r"(?m)^A1\b", "Zoë", folder.read(name))
+        for old, new in ("4", "1.1"), ("5", "1.10"):
+            text = re.sub(rf"(?m)^{old}(?=[ ,]181)", new, text)
+        folder.write(name, re.sub(r"(?m)^1(?=[abc]\b)", "é", text))
+    found = folder.load(model)
+    assert {"007", "Zoë", "1.1", "1.10"} <= {galaxy.id for galaxy in found.populations[0].galaxies}
+    assert [image.id for image in found.families[0].images] == ["éa", "éb", "éc"]
 
 
 @pytest.mark.parametrize("suffix", ["fits", "ecsv"])

@@ -1,9 +1,5 @@
 """Mistakes that would give a wrong answer quietly, and input past the limits."""
 
-import resource
-import subprocess
-import sys
-
 import pytest
 
 PAR, BAYES, TOML = "model.par", "bayeslens.dat", "model.toml"
@@ -122,13 +118,9 @@ def rows(template):
         (PAR, lambda path: path.write_text("potentiel\nend\n" * 30_000), "limit of 20,000"),
     ],
 )
-def test_input_past_a_limit_is_refused_at_once_under_a_memory_cap(folder, name, write, limit):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (500 * 2**20,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-
+def test_input_past_a_limit_is_refused_under_a_memory_cap(
+    capped_refusal, folder, name, write, limit
+):
     folder.edit(PAR, "cut_radius_kpc", "cut_radius")  # So that nothing has to be compiled.
     write(folder.path / name)
-    command = [sys.executable, "-m", "hpc_lens", "check", folder.path / PAR]
-    done = subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
-    assert done.returncode == 2 and limit in done.stderr, done.stderr
+    assert limit in capped_refusal("check", folder.path / PAR)

@@ -90,6 +90,12 @@ def test_bad_input_is_refused(command, folder, monkeypatch, words):
     assert not list(folder.glob("out*"))
 
 
+def test_a_huge_map_is_refused_within_a_memory_cap(capped_refusal, folder, tmp_path):
+    words = "maps", folder / "run.h5", "-o", tmp_path, "--size", "100000"
+    assert "pixels" in capped_refusal(*words, megabytes=1024)
+    assert not list(tmp_path.iterdir())
+
+
 def test_mpi_ranks_make_the_same_maps(mpiexec, command, folder, tmp_path):
     words = ["maps", folder / "run.h5", "--quantity", "shear", "--size", "80", "--draws", "4", "-o"]
     subprocess.run(

@@ -1,9 +1,5 @@
 """Model files, catalogues and maps: as people save them, and with their mistakes."""
 
-import resource
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -229,17 +225,16 @@ def test_noise_alone_raises_no_warning(load, galaxies):
     assert not load(galaxies).warnings
 
 
-def test_a_huge_image_is_refused_within_a_memory_cap(tmp_path):
+def test_a_huge_image_is_refused_within_a_memory_cap(capped_refusal, tmp_path):
     header = fits.PrimaryHDU(np.zeros((1, 1), np.float32)).header
     header["NAXIS1"] = header["NAXIS2"] = 20_000
     with (tmp_path / "g1.fits").open("wb") as file:
         file.truncate(file.write(header.tostring().encode()) + 4 * 20_000**2 + 2880)
     (tmp_path / "model.toml").write_text("[shear]\npixel = 0.01\n" + MAPS + "sigma = 0.1")
-    result = subprocess.run(
-        [sys.executable, "-m", "hpc_lens", "check", tmp_path / "model.toml"],
-        capture_output=True,
-        text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30)),
-    )
-    assert result.returncode == 2
-    assert "2048 on a side" in result.stderr
+    assert "2048 on a side" in capped_refusal("check", tmp_path / "model.toml", megabytes=1024)
+
+
+def test_a_huge_grid_is_refused_within_a_memory_cap(capped_refusal, galaxies, tmp_path):
+    galaxies.write(tmp_path / "g.fits")
+    (tmp_path / "model.toml").write_text('[shear]\ncatalogue = "g.fits"\npixel = 0.002')
+    assert "2048 on a side" in capped_refusal("check", tmp_path / "model.toml", megabytes=1024)
