@@ -3,6 +3,7 @@
 `transform` holds the priors and the kinematics (Eqs. 9-14), and the engine the images (Eq. 15).
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -136,17 +137,22 @@ class Posterior:
             far.pull_back(point.numbers, self._fast.by_terms, by_numbers)
         return by_numbers
 
-    def wall_normal(self) -> Floats:
-        """A direction across the wall that the u last given to `gradient` lies beyond."""
-        (point, fit), by_numbers = self._latest, np.zeros(len(self.layout.wiring.fixed))
-        if fit.lost.any():
-            by = self._fast.caustic_normal(point.scene, fit.lost)
-            by_numbers = self._by_numbers(point, by)
-        for pair in self.layout.wiring.nested:
-            if point.numbers[pair[0]] > point.numbers[pair[1]]:
-                by_numbers[pair] += (1, -1)
-        by_theta = np.zeros(len(point.u))
-        return transform.to_theta_adjoint(self._static, point[:5], by_numbers, by_theta, 0.0)
+    def wall_normals(self) -> Iterator[Floats]:
+        """A direction across each wall that the u last given to `gradient` lies beyond."""
+        (point, fit), family, nested = self._latest, self.engine.seen.family, self.layout.wiring.nested
+
+        def by_u(by_numbers: Floats) -> Floats:
+            by_theta = np.zeros(len(point.u))
+            return transform.to_theta_adjoint(self._static, point[:5], by_numbers, by_theta, 0.0)
+
+        for losing in sorted(set(family[fit.lost])):
+            by = self._fast.caustic_normal(point.scene, fit.lost & (family == losing))
+            yield by_u(self._by_numbers(point, by))
+        overlapping = nested[np.greater(*point.numbers[nested.T])]
+        if len(overlapping):
+            by_numbers = np.zeros(len(point.numbers))
+            by_numbers[overlapping[0]] = 1, -1
+            yield by_u(by_numbers)
 
     def log_jacobian(self, point: Point) -> float:
         """What takes `log_density` to Eq. 7, a density in theta whose flat priors count as one."""

@@ -17,9 +17,10 @@ from hpc_lens.sampling import diagnostics
 from hpc_lens.sampling.batching import Batched
 from hpc_lens.sampling.ensemble import Ensemble, walker_count
 from hpc_lens.sampling.evidence import log_evidence
-from hpc_lens.sampling.hamiltonian import log_responsibilities
 from hpc_lens.sampling.optimise import climb
 from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
+from hpc_lens.sampling.target import Density
+from hpc_lens.sampling.valleys import separate
 from hpc_lens.sampling.warmup import SAMPLING, SEARCH, NoStartError
 
 EVIDENCE_DRAWS = 3000
@@ -60,7 +61,7 @@ class ClusterTarget(Posterior):
             self.other.close()
 
 
-def _log_density(target: Shared[ClusterTarget], u: Floats) -> float:
+def _log_density(target: Shared[Density], u: Floats) -> float:
     return target.get().log_density(u)
 
 
@@ -122,7 +123,8 @@ class ClusterSampler:
     def objections(self, history: History) -> list[str]:
         """The draws of a mode lie about half a unit per parameter below its peak."""
         state, half = self.ensemble.state, len(self.names) / 2
-        reached = max(self.target.log_density(u) for u in state["walker"])
+        walkers = self.ensemble.warm_up.warp.backward(state["walker"])
+        reached = max(map(self.target.log_density, walkers))
         gap = state["found"].max() - reached
         if gap < half + 5 * np.sqrt(half) + 10:
             return []
@@ -130,7 +132,7 @@ class ClusterSampler:
 
     def finish(self, history: History) -> State:
         state, target, tuning = self.ensemble.state, self.target, self.ensemble.warm_up.tuning
-        size = len(self.names)
+        size, density = len(self.names), self.ensemble.density
         wanted = max(EVIDENCE_DRAWS, 4 * size)
         steps = slice(
             None, None, max(1, min(history.steps // 8, history.steps * self.walkers // wanted))
@@ -145,24 +147,26 @@ class ClusterSampler:
 
         order = np.argsort(-log_prob.ravel())
         starts = [*state["ends"][np.argsort(-state["found"])[:2]], *draws[order[:2]]]
-        polished = self.pool.map(partial(_polish, self.shared, tuning.factor[0]), starts)
+        draws, slopes = density.get().warp.forward(draws)
+        factor = tuning.factor[0] / slopes[order[0], :, None]
+        polished = self.pool.map(partial(_polish, self.shared, factor), starts)
         results = self._best_fit(max(polished, key=lambda end: end[1])[0])
 
-        mode = np.zeros(len(draws), dtype=np.int64)
-        if len(tuning.step) > 1:
-            mode = np.array([np.argmax(log_responsibilities(tuning, u, target)) for u in draws])
+        columns = np.flatnonzero(target.primary & ~target.circular)
+        piece, mode = separate(draws, tuning, target.circular, columns)
         _, first, counts = np.unique(mode[order], return_index=True, return_counts=True)
         results.update(
+            more_modes=state["more_modes"],
             mode_share=counts / len(mode),
             mode_position=theta[order[first]],
             mode_log_prob=log_prob.ravel()[order[first]],
         )
         if len(draws) >= max(400, 4 * size) and len(log_prob) >= 8:
-            each = partial(Batched(self.pool).map, partial(_log_density, self.shared))
+            each = partial(Batched(self.pool).map, partial(_log_density, density))
             ess = diagnostics.describe(log_prob[..., None], np.zeros(1))["ess"][0]
             share = min(1.0, ess / log_prob.size)
             ln_z, error = log_evidence(
-                lambda points: np.array(each(points)), draws, mode, target.circular, share,
+                lambda points: np.array(each(points)), draws, piece, target.circular, share,
                 stream(self.seed, SAMPLING + 1),
             )  # fmt: skip
             results.update(ln_z=np.array(ln_z), ln_z_error=np.array(error))
@@ -178,7 +182,8 @@ class ClusterSampler:
         """Compare the other engine with the native one where the chains are."""
         target = self.target
         assert target.other
-        models = np.unique(self.ensemble.state["walker"], axis=0)[:3]
+        walkers = np.unique(self.ensemble.state["walker"], axis=0)[:3]
+        models = self.ensemble.warm_up.warp.backward(walkers)
         check_agreement(target.other, target.engine, [target.point(u).scene for u in models])
         self._engine_checked = True
 

@@ -1,6 +1,6 @@
 """emcee's ensemble on a target: warm-up, then either move, through one pool."""
 
-from functools import partial
+from functools import cached_property, partial
 from math import ceil
 
 import numpy as np
@@ -12,6 +12,7 @@ from hpc_lens.sampling.protocol import Draws, Pool, Shared, State, stream
 from hpc_lens.sampling.target import Target, offset
 from hpc_lens.sampling.walking import disperse, score, score_one_turn, walk
 from hpc_lens.sampling.warmup import DISPERSAL, LEAPS_PER_PIECE, SAMPLING, WarmUp
+from hpc_lens.sampling.warp import Warped
 
 CHAINS = 8  # the default walkers, and the fewest chains in warm-up
 CROWD = 64  # walkers
@@ -33,12 +34,20 @@ class Ensemble:
     def __init__(
         self, pool: Pool, target: Shared[Target], moves: str, walkers: int, seed: int, state: State
     ) -> None:
-        self.pool, self.target, self.state = Counting(pool, target, state), target, state
+        self.pool, self.state = Counting(pool, target, state), state
         self.moves, self.walkers, self.seed = moves, walkers, seed
         self.warm_up = WarmUp(
-            target, seed, max(walkers, CHAINS) if moves == "hmc" else CHAINS, state
+            self.pool, target, seed, max(walkers, CHAINS) if moves == "hmc" else CHAINS, state
         )
-        self._tuning: Shared[Tuning] | None = None
+
+    @cached_property
+    def density(self) -> Shared[Warped]:
+        """The target in the walkers' coordinates, once the warm-up has settled them."""
+        return self.pool.share(partial(Warped, self.warm_up.shared, self.warm_up.warp))
+
+    @cached_property
+    def tuning(self) -> Shared[Tuning]:
+        return self.pool.share(partial(Tuning, *self.warm_up.tuning))
 
     @property
     def stage(self) -> str:
@@ -46,13 +55,12 @@ class Ensemble:
 
     def advance(self, steps: int) -> Draws | None:
         if self.warm_up.phase < DISPERSAL:
-            self.warm_up.advance(self.pool)
+            self.warm_up.advance()
             return None
-        self._tuning = self._tuning or self.pool.share(partial(Tuning, *self.warm_up.tuning))
         if self.warm_up.phase == DISPERSAL:
-            self._disperse(self._tuning)
+            self._disperse(self.tuning)
             return None
-        return self._sample(self._tuning, steps)
+        return self._sample(self.tuning, steps)
 
     def _disperse(self, tuning: Shared[Tuning]) -> None:
         """Put the walkers at the warm chains, and let them part and settle between the modes.
@@ -68,11 +76,11 @@ class Ensemble:
         walkers = state["walker"][np.arange(self.walkers) % len(state["walker"])]
         tasks = [(stream(self.seed, DISPERSAL, done, w), u, count) for w, u in enumerate(walkers)]
         pool = Batched(self.pool)
-        walkers = np.array(pool.map(partial(disperse, self.target, tuning), tasks))
-        walkers = warm.centre[0] + offset(walkers, warm.centre[0], self.target.get().circular)
+        walkers = np.array(pool.map(partial(disperse, self.density, tuning, self.warm_up.bias), tasks))
+        walkers = warm.centre[0] + offset(walkers, warm.centre[0], self.density.get().circular)
         state.update(walker=walkers, dispersed=np.array(done + count))
         if done + count >= length:
-            scores = pool.map(partial(score, self.target), walkers)
+            scores = pool.map(partial(score, self.density), walkers)
             log_density, blobs = map(np.array, zip(*scores, strict=True))
             allowed = log_density > -np.inf
             if allowed.all():
@@ -90,11 +98,11 @@ class Ensemble:
 
         state, first = self.state, int(self.state["steps"])
         # A step that costs an exact density, or much of the master's time, should be independent.
-        costly = self.target.get().exact or self.walkers > CROWD
+        costly = self.density.get().exact or self.walkers > CROWD
         repeats = 1 + ceil(min(float(state["memory"]), 50)) if costly else 1
         move = (
             HamiltonianMove(
-                partial(walk, self.target, tuning, repeats), self.seed, range(first, first + steps)
+                partial(walk, self.density, tuning, self.warm_up.bias, repeats), self.seed, range(first, first + steps)
             )
             if self.moves == "hmc"
             else StretchMove(self.seed, first)
@@ -102,7 +110,7 @@ class Ensemble:
         sampler = emcee.EnsembleSampler(
             self.walkers,
             state["walker"].shape[1],
-            partial(score_one_turn, self.target, self.state["centre"][0]),
+            partial(score_one_turn, self.density, self.state["centre"][0]),
             pool=self.pool if self.moves == "hmc" else Batched(self.pool),
             moves=move,
         )

@@ -5,17 +5,20 @@ of Gaussians fitted in warm-up (Pompe, Holmes & Latuszynski 2020). The marginal 
 however poor those Gaussians are.
 """
 
-from math import exp, inf, log, sqrt
+from itertools import islice
+from math import exp, inf, log, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from hpc_lens.arrays import Floats
-from hpc_lens.sampling.target import Target, offset
+from hpc_lens.arrays import Bools, Floats
+from hpc_lens.sampling.target import Field, offset
 
 MOST_LEAPS = 300
-MOST_BOUNCES = 2
+MOST_BOUNCES = 4
+MOST_WALLS = 3  # that one point may lie beyond
+SAME = 0.1  # the squared sine of the angle between two normals of one wall
 
 
 class Tuning(NamedTuple):
@@ -28,10 +31,15 @@ class Tuning(NamedTuple):
     """F, where F F^T is the inverse mass matrix."""
     step: Floats
     duration: Floats
+    strongest: Floats
+    """The longest force, under that metric, that a trajectory heeds in full."""
 
     def leaps(self) -> float:
         """Of a typical trajectory in the dearest mode."""
         return min(1 + float((self.duration / self.step).max()), MOST_LEAPS)
+
+    def only(self, modes: list[int]) -> "Tuning":
+        return Tuning(*(entries[modes] for entries in self))
 
 
 class Point(NamedTuple):
@@ -50,13 +58,21 @@ class Trajectory(NamedTuple):
     normals: list[Floats]
 
 
-def point_at(target: Target, u: Floats) -> Point:
-    return Point(u, *target.gradient(u))
+def point_at(field: Field, u: Floats) -> Point:
+    return Point(u, *field.gradient(u))
+
+
+def _half_kick(force: Floats, metric: tuple[Floats, float], step: float) -> Floats:
+    """Any force that depends on position alone keeps the chain exact. Where two images merge the
+    true one diverges, and it would throw out every trajectory that starts there."""
+    factor, strongest = metric
+    force = force.dot(factor)
+    return force * (step / 2 * strongest / max(sqrt(force.dot(force)), strongest))
 
 
 def _leap(
-    target: Target,
-    factor: Floats,
+    field: Field,
+    metric: tuple[Floats, float],
     step: float,
     start: Point,
     momentum: Floats,
@@ -67,26 +83,32 @@ def _leap(
     Beyond a wall the momentum is mirrored between the two half kicks. For any normal that depends
     on position alone, that is reversible and keeps volume.
     """
-    u, kick = start.u, (step / 2) * start.force.dot(factor)
+    u, kick, factor = start.u, _half_kick(start.force, metric, step), metric[0]
+    before = np.empty(0)
     for attempt in range(MOST_BOUNCES + 1):
         momentum = momentum + kick
         u = u + step * factor.dot(momentum)
-        log_density, force = target.gradient(u)
-        kick = (step / 2) * force.dot(factor)
+        log_density, force = field.gradient(u)
+        kick = _half_kick(force, metric, step)
         momentum += kick
         if log_density > -inf:
             return Point(u, log_density, force), momentum
-        normal = target.wall_normal().dot(factor)
-        if not (0 < normal.dot(normal) < inf and kick.dot(kick) < inf):
+        walls = [wall.dot(factor) for wall in islice(field.wall_normals(), MOST_WALLS + 1)]
+        lengths = [sqrt(wall.dot(wall)) for wall in walls]
+        if not (0 < len(walls) <= MOST_WALLS and 0 < prod(lengths) < inf and kick.dot(kick) < inf):
             break
-        normal /= np.linalg.norm(normal)
-        momentum -= 2 * momentum.dot(normal) * normal
-        normals += [normal] * (attempt == 0)
+        walls = [wall / length for wall, length in zip(walls, lengths, strict=True)]
+        across = np.linalg.qr(np.transpose(walls))[0].T if len(walls) > 1 else walls[0][None]
+        if across.shape == before.shape and np.sum(across.dot(before.T) ** 2) > len(walls) - SAME:
+            break  # the same wall again, so the bounce was not a true one
+        momentum -= 2 * across.dot(momentum).dot(across)
+        normals += walls * (attempt == 0)
+        before = across
     return None
 
 
 def trajectory(
-    target: Target, tuning: Tuning, mode: int, step: float, start: Point, rng: np.random.Generator
+    field: Field, tuning: Tuning, mode: int, step: float, start: Point, rng: np.random.Generator
 ) -> Trajectory:
     """Leap for a random time. Where a leap fails or breaks the energy, turn back.
 
@@ -97,12 +119,13 @@ def trajectory(
     # The change of energy that one leap may make. It is random, so that no jump is a wall for ever.
     tolerated = 1.5 + 0.3 * sqrt(len(start.u)) * step**2 + rng.exponential(1.5)
     momentum, normals = rng.standard_normal(len(start.u)), list[Floats]()
+    metric = tuning.factor[mode], float(tuning.strongest[mode])
     origin = start, momentum.dot(momentum) / 2 - start.log_density
     arms, left = ([origin], [origin]), leaps  # forwards and backwards in time
     for arm, heading in zip(arms, (momentum, -momentum), strict=True):
         while left > 0:
             point, energy = arm[-1]
-            landing = _leap(target, tuning.factor[mode], step, point, heading, normals)
+            landing = _leap(field, metric, step, point, heading, normals)
             left -= 1
             if landing is not None:
                 point, heading = landing
@@ -120,16 +143,16 @@ def trajectory(
 
 
 def _move(
-    target: Target, tuning: Tuning, mode: int, start: Point, rng: np.random.Generator
+    field: Field, tuning: Tuning, mode: int, start: Point, rng: np.random.Generator
 ) -> tuple[Point, bool]:
     # Some trajectories take short steps, to get in and out of stiff corners.
-    path = trajectory(target, tuning, mode, tuning.step[mode] * rng.uniform(0.55, 1.15), start, rng)
+    path = trajectory(field, tuning, mode, tuning.step[mode] * rng.uniform(0.55, 1.15), start, rng)
     return (path.end, path.end is not start) if rng.random() < path.acceptance else (start, False)
 
 
-def whitened(tuning: Tuning, u: Floats, target: Target) -> Floats:
+def whitened(tuning: Tuning, u: Floats, circular: Bools) -> Floats:
     """u, in the frame of each mode."""
-    offsets = offset(u, tuning.centre, target.circular)
+    offsets = offset(u, tuning.centre, circular)
     return np.array([
         solve_triangular(spread, away, lower=True, check_finite=False)
         for spread, away in zip(tuning.spread, offsets, strict=True)
@@ -140,34 +163,39 @@ def log_volumes(tuning: Tuning) -> Floats:
     return np.asarray(np.log(np.diagonal(tuning.spread, axis1=1, axis2=2)).sum(axis=1))
 
 
-def log_responsibilities(tuning: Tuning, u: Floats, target: Target) -> Floats:
+def log_responsibilities(tuning: Tuning, u: Floats, circular: Bools) -> Floats:
     """ln p(mode | u). Student's tails keep it from being a wall between modes that overlap."""
-    distances = (whitened(tuning, u, target) ** 2).sum(axis=1)
+    distances = (whitened(tuning, u, circular) ** 2).sum(axis=1)
     weights = -(len(u) + 7) / 2 * np.log1p(distances / 7) - log_volumes(tuning)
     return np.asarray(weights - np.logaddexp.reduce(weights))
 
 
+def jump(field: Field, tuning: Tuning, mode: int, other: int, start: Point) -> tuple[Point, float]:
+    """The corresponding place in another mode, and the log odds of going there."""
+    away = tuning.spread[other] @ whitened(tuning, start.u, field.circular)[mode]
+    end, volumes = point_at(field, tuning.centre[other] + away), log_volumes(tuning)
+    if np.any(np.abs(away[field.circular]) >= np.pi):
+        return end, -inf
+    return end, end.log_density - start.log_density + volumes[other] - volumes[mode]
+
+
 def transition(
-    target: Target, tuning: Tuning, start: Point, rng: np.random.Generator
+    field: Field, tuning: Tuning, start: Point, rng: np.random.Generator
 ) -> tuple[Point, bool]:
     """One reversible step, and whether it moved."""
     modes = len(tuning.step)
     if modes == 1:
-        return _move(target, tuning, 0, start, rng)
-    before = log_responsibilities(tuning, start.u, target)
+        return _move(field, tuning, 0, start, rng)
+    before = log_responsibilities(tuning, start.u, field.circular)
     mode = other = int(np.argmax(before + rng.gumbel(size=modes)))
     if rng.random() < 0.5:
-        end, moved = _move(target, tuning, mode, start, rng)
-        odds = 0.0
-    else:  # to the corresponding place in another mode
+        end, moved = _move(field, tuning, mode, start, rng)
+        odds = 0.0 if moved else -inf
+    else:
         other = (mode + int(rng.integers(1, modes))) % modes
-        away = tuning.spread[other] @ whitened(tuning, start.u, target)[mode]
-        end = point_at(target, tuning.centre[other] + away)
-        moved = end.log_density > -np.inf and bool(np.all(np.abs(away[target.circular]) < np.pi))
-        odds = end.log_density - start.log_density + log_volumes(tuning) @ np.eye(modes)[other]
-        odds -= log_volumes(tuning)[mode]
-    if moved:
-        odds += log_responsibilities(tuning, end.u, target)[other] - before[mode]
+        end, odds = jump(field, tuning, mode, other, start)
+    if odds > -inf:
+        odds += log_responsibilities(tuning, end.u, field.circular)[other] - before[mode]
         if log(1 - rng.random()) < odds:
             return end, True
     return start, False

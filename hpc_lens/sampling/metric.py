@@ -1,41 +1,26 @@
-"""Estimates of a mode's shape from the positions and forces that chains met in it."""
+"""Estimates of each mode's shape from the positions, forces and walls that chains met in it."""
 
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.sampling.hamiltonian import Tuning
+from hpc_lens.sampling.target import offset
 
 
-class Sums(NamedTuple):
-    """Running sums for each mode, in the frame where its present metric is the identity."""
+class Trail(NamedTuple):
+    """Where trajectories ended. The first two axes are the step and the chain."""
 
-    draws: Floats
-    position: Floats
-    position_square: Floats
-    force_square: Floats
-    time: Floats
-    normal_square: Floats
-    """Of the walls that trajectories met in that time."""
-
-    @classmethod
-    def zeros(cls, modes: int, size: int) -> "Sums":
-        square = modes, size, size
-        shapes = (modes,), (modes, size), square, square, (modes,), square
-        return cls(*(np.zeros(shape) for shape in shapes))
-
-    def add(
-        self, mode: int, positions: Floats, forces: Floats, normals: Floats, time: float
-    ) -> None:
-        # Forces diverge where two images merge, and a few would swamp all the others.
-        lengths = np.linalg.norm(forces, axis=1, keepdims=True)
-        forces = forces * np.minimum(1, 2 * np.median(lengths) / (lengths + 1e-300))
-        self.draws[mode] += len(positions)
-        self.position[mode] += positions.sum(axis=0)
-        self.position_square[mode] += positions.T @ positions
-        self.force_square[mode] += forces.T @ forces
-        self.time[mode] += time
-        self.normal_square[mode] += normals.T @ normals
+    positions: Floats
+    log_densities: Floats
+    forces: Floats
+    normals: Floats
+    """Of one of the walls that each met, if any."""
+    bounces: Floats
+    times: Floats
+    """Spent on new ground, in which those bounces came."""
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
@@ -43,20 +28,54 @@ def _power(matrix: Floats, exponent: float) -> Floats:
     return np.asarray(axes * np.maximum(values, 1e-12) ** exponent @ axes.T)
 
 
-def reshape(sums: Sums, mode: int) -> tuple[Floats, Floats, Floats]:
-    """The mean, the covariance, and a factor of the new inverse mass matrix, in the sums' frame.
+def _lengths(rows: Floats) -> Floats:
+    return np.asarray(np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
 
-    That matrix lies a third of the way, geometrically, from the positions' covariance to the
-    inverse of the forces'. The two agree for a Gaussian, where their errors partly cancel. In a
-    curved valley the first is its length, which sets how far to go, and the second its width, which
-    sets how long a step may be.
+
+def _shape(trail: Trail, centre: Floats, factor: Floats, step: float, circular: Bools) -> tuple:
+    """One mode's entries in a `Tuning`, from its part of a trail and its present ones.
+
+    The inverse mass matrix lies a third of the way, geometrically, from the positions' covariance
+    to the inverse of the forces'. The two agree for a Gaussian, where their errors partly cancel.
+    In a curved valley the first is its length, which sets how far to go, and the second its width,
+    which sets how long a step may be.
     """
-    count, size = sums.draws[mode], sums.position.shape[1]
-    mean, old = sums.position[mode] / count, (5 + size / 10) * np.eye(size)
+    away = np.linalg.solve(factor, offset(trail.positions, centre, circular).T).T
+    (count, size), mean = away.shape, away.mean(axis=0)
+    old = (5 + size / 10) * np.eye(size)  # the present metric counts as this many draws
     weight = count + old[0, 0]
-    covariance = (sums.position_square[mode] - count * np.outer(mean, mean) + old) / weight
-    root = _power(covariance, 0.5)
+    covariance = ((away - mean).T @ (away - mean) + old) / weight
+
+    # Forces diverge where two images merge, and a few would swamp all the others.
+    forces, normals = trail.forces @ factor, trail.normals @ factor
+    forces *= np.minimum(1, 2 * np.median(_lengths(forces)) / _lengths(forces))
     # Forces do not feel walls. A slab that is hit at this rate has the variance 1 / (6 pi rate^2).
-    rate = sums.normal_square[mode] / sums.time[mode]
-    stiffness = root @ ((sums.force_square[mode] + old) / weight + 6 * np.pi * rate @ rate) @ root
-    return mean, covariance, root @ _power(stiffness, -0.17)
+    normals /= _lengths(normals)
+    rate = normals.T * trail.bounces @ normals / trail.times.sum()
+    root = _power(covariance, 0.5)
+    stiffness = root @ ((forces.T @ forces + old) / weight + 6 * np.pi * rate @ rate) @ root
+    values, axes = np.linalg.eigh(stiffness)
+    change = root @ axes * values**-0.17
+
+    spread = np.linalg.cholesky(factor @ covariance @ factor.T)
+    longest = values.max() ** 0.17  # a quarter of the slowest oscillation, over pi / 2
+    strongest = 1.5 * max(float(np.median(_lengths(forces @ change))), sqrt(size)) + 2
+    return centre + factor @ mean, spread, factor @ change, step, longest, strongest
+
+
+def reshape(tuning: Tuning, trail: Trail, mode: Ints, circular: Bools) -> Tuning:
+    """A better tuning, given the mode of each point of a trail, or -1 to leave it out."""
+    shapes = [
+        _shape(Trail(*(part[mode == label] for part in trail)), centre, factor, step, circular)
+        for label, (centre, _, factor, step, *_) in enumerate(zip(*tuning, strict=True))
+    ]
+    return Tuning(*map(np.array, zip(*shapes, strict=True)))
+
+
+def memory(tuning: Tuning, positions: Floats, mode: Ints, circular: Bools) -> float:
+    """The autocorrelation time within modes, in steps of a trail, of all but the slowest few
+    coordinates. A chain's mean has memory / steps of the variance."""
+    widths = np.linalg.norm(tuning.spread, axis=2)
+    away = offset(positions, tuning.centre[mode], circular) / widths[mode]
+    means, free = away.mean(axis=0)[mode[0] >= 0], (mode[0] >= 0).sum() - len(np.unique(mode[0]))
+    return float(len(positions) * np.quantile((means**2).sum(axis=0) / max(free, 1), 0.95))

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from hpc_lens.arrays import Bools, Floats
+from hpc_lens.arrays import Floats
 from hpc_lens.sampling.optimise import climb, descend, jacobian
 from hpc_lens.sampling.target import Target, offset
 
@@ -22,10 +22,10 @@ def curvature_factor(target: Target, u: Floats) -> Floats:
     return np.asarray(axes / np.sqrt(np.maximum(curvatures, 1.0)))
 
 
-def approach(target: Target, u: Floats) -> Floats:
+def approach(target: Target, u: Floats, softenings: tuple[float, ...] = SOFTENINGS) -> Floats:
     """Least squares from u, which ends inside the walls if it can."""
     columns = np.flatnonzero(target.primary)
-    for softening in SOFTENINGS:
+    for softening in softenings:
         u = descend(partial(target.residuals, softening=softening), u, columns, 40, 0.1)
     weights = np.ones(1)
 
@@ -43,7 +43,7 @@ def approach(target: Target, u: Floats) -> Floats:
 
 
 def explore(
-    target: Target, rng: np.random.Generator, parent: Floats | None
+    target: Target, rng: np.random.Generator, number: int, parent: Floats | None
 ) -> tuple[Floats, float]:
     """One start and its log density: from the prior, or from an earlier result, partly redrawn."""
     u = target.draw_unit(rng)
@@ -51,23 +51,27 @@ def explore(
         first, length = rng.integers(target.primary.sum()), rng.integers(3, 14)
         redrawn = (np.arange(len(u)) - first) % target.primary.sum() < length
         u = np.where(redrawn, u, parent + 0.1 * rng.standard_normal(len(u)))
-    u = approach(target, u * target.primary)
+    # The softest fit gets home most often, but always to the same mode.
+    u = approach(target, u * target.primary, SOFTENINGS[number % 4 > 0 :])
     if not target.log_density(u) > -np.inf:
         return u, -np.inf
     return climb(target.gradient, u, curvature_factor(target, u))
 
 
-def is_settled(ends: Floats, values: Floats, circular: Bools) -> bool:
+def is_settled(target: Target, ends: Floats, values: Floats) -> bool:
     """Whether to stop searching, given where each start so far ended and its log density there."""
     best, rounds = values.max(initial=-np.inf), len(values) // STARTS
     if best == -np.inf:
         return rounds >= MOST_ROUNDS // 3
+    if len(values) < min(target.primary.sum() / 2, 4 * STARTS):  # a rich model hides more modes
+        return False
     near = values > best - 1.5
     news = int(np.argmax(near))
     # A symmetry, such as two halos with the same priors, makes equal peaks in different places.
     twins = np.flatnonzero(values > best - 0.05)
     for count, index in enumerate(twins[1:], 1):
-        if np.abs(offset(ends[twins[:count]], ends[index], circular)).max(axis=1).min() > 0.2:
+        apart = offset(ends[twins[:count]], ends[index], target.circular)
+        if np.abs(apart).max(axis=1).min() > 0.2:
             news = index
     if near.mean() >= 0.5 and news == np.argmax(near):  # one broad basin
         return True

@@ -1,6 +1,6 @@
 """What the moves, the search and the warm-up need to know about a distribution."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -8,41 +8,51 @@ import numpy as np
 from hpc_lens.arrays import Bools, Floats
 
 
-class Target(Protocol):
-    """A density over unbounded coordinates u of about unit prior width. It may have walls, beyond
+class Field(Protocol):
+    """What a trajectory feels of a density over unbounded coordinates u. It may have walls, beyond
     which its logarithm is minus infinity."""
 
     circular: Bools
     """Coordinates that repeat every 2 pi."""
-    primary: Bools
-    """Coordinates that a search varies first, while the others stay at zero."""
+
+    def gradient(self, u: Floats) -> tuple[float, Floats]:
+        """The log density, and its gradient."""
+
+    def wall_normals(self) -> Iterator[Floats]:
+        """A direction across each wall that the u last given to `gradient` lies beyond.
+
+        They must depend on that u alone. They need not be accurate, nor point a particular way.
+        """
+
+
+class Density(Field, Protocol):
+    """What the walkers sample."""
+
     exact: Callable[[Floats], float] | None
     """The costly log density that is to be sampled, where `log_density` only stands in for it."""
     calls: int
     """How often this copy has evaluated the density that is to be sampled."""
 
-    def draw_unit(self, rng: np.random.Generator) -> Floats:
-        """A draw from the prior."""
-
     def log_density(self, u: Floats) -> float: ...
 
-    def gradient(self, u: Floats) -> tuple[float, Floats]:
-        """The log density, and its gradient."""
+    def describe(self, u: Floats) -> Floats:
+        """The parameters that the chain keeps for u, then what takes the log density to theirs."""
 
-    def wall_normal(self) -> Floats:
-        """A direction across the wall that the u last given to `gradient` lies beyond.
 
-        It must depend on that u alone. It need not be accurate, nor point a particular way.
-        """
+class Target(Density, Protocol):
+    """A posterior whose prior has about unit width in each coordinate."""
+
+    primary: Bools
+    """Coordinates that a search varies first, while the others stay at zero."""
+
+    def draw_unit(self, rng: np.random.Generator) -> Floats:
+        """A draw from the prior."""
 
     def residuals(self, u: Floats, softening: float) -> Floats:
         """A least-squares stand-in without walls: smooth at softening 1, and faithful near 0."""
 
     def unmet(self, u: Floats) -> Bools:
         """Which residuals would have to shrink for u to be inside the walls."""
-
-    def describe(self, u: Floats) -> Floats:
-        """The parameters that the chain keeps for u, then what takes the log density to theirs."""
 
 
 def offset(u: Floats, centre: Floats, circular: Bools) -> Floats:

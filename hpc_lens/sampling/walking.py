@@ -5,54 +5,62 @@ from math import log
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats
-from hpc_lens.sampling.hamiltonian import Tuning, point_at, transition
+from hpc_lens.sampling.bias import Bias, Biased
+from hpc_lens.sampling.hamiltonian import Point, Tuning, point_at, transition
 from hpc_lens.sampling.protocol import Shared, stream
-from hpc_lens.sampling.target import Target
+from hpc_lens.sampling.target import Density
 from hpc_lens.sampling.warmup import SAMPLING
 
 
-def score(shared: Shared[Target], u: Floats) -> tuple[float, Floats]:
+def score(shared: Shared[Density], u: Floats) -> tuple[float, Floats]:
     """emcee's log-probability function, with its blob."""
     target = shared.get()
     return (target.exact or target.log_density)(u), target.describe(u)
 
 
-def score_one_turn(shared: Shared[Target], centre: Floats, u: Floats) -> tuple[float, Floats]:
+def score_one_turn(shared: Shared[Density], centre: Floats, u: Floats) -> tuple[float, Floats]:
     """`score`, within half a turn of a centre. Over endless turns an ensemble would fly apart."""
     if np.any(np.abs(u - centre)[shared.get().circular] > np.pi):
         return -np.inf, shared.get().describe(u)
     return score(shared, u)
 
 
-def disperse(shared: Shared[Target], tuning: Shared[Tuning], task: tuple) -> Floats:
-    rng, u, count = task
-    point = point_at(shared.get(), u)
-    for _ in range(count):
-        point, _ = transition(shared.get(), tuning.get(), point, rng)
-    return point.u
+def _travel(
+    field: Biased, tuning: Tuning, point: Point, count: int, rng: np.random.Generator
+) -> tuple[Point, bool]:
+    """Make transitions until `count` points are kept. Returns the last, and whether any moved."""
+    moved = False
+    while count:
+        point, accepted = transition(field, tuning, point, rng)
+        moved |= accepted
+        count -= field.keeps(point.u, rng)
+    return point, moved
+
+
+def disperse(shared: Shared[Density], tuning: Shared[Tuning], bias: Bias, task: tuple) -> Floats:
+    (rng, u, count), field = task, Biased(shared.get(), bias)
+    return _travel(field, tuning.get(), point_at(field, u), count, rng)[0].u
 
 
 def walk(
-    shared: Shared[Target], tuning: Shared[Tuning], repeats: int, task: tuple
+    shared: Shared[Density], tuning: Shared[Tuning], bias: Bias, repeats: int, task: tuple
 ) -> tuple[Floats, Floats, Floats, Bools]:
     """Consecutive steps of one walker: its positions, log densities, blobs and acceptances.
 
-    A step is `repeats` transitions. They are reversible, so their end is a valid proposal for a
-    target's `exact` density, accepted by the change in its ratio to the one that they sampled.
+    A step is `repeats` kept points. They are a reversible chain, so their end is a valid proposal
+    for a target's `exact` density, accepted by the change in its ratio to the one that they sample.
     """
     seed, walker, steps, u, log_density, blob = task
-    target, rows = shared.get(), []
-    calls, point = target.calls, point_at(target, u)
+    target, field, rows = shared.get(), Biased(shared.get(), bias), []
+    calls, point = target.calls, point_at(field, u)
     target.calls = calls  # or the count would depend on how the steps are divided into tasks
     for step in steps:
-        rng, end, moved = stream(seed, SAMPLING, step, walker), point, False
-        for _ in range(repeats):
-            end, accepted = transition(target, tuning.get(), end, rng)
-            moved |= accepted
-        proposed = end.log_density
+        rng = stream(seed, SAMPLING, step, walker)
+        end, moved = _travel(field, tuning.get(), point, repeats, rng)
+        proposed = own = end.log_density - field.lift(end.u)
         if moved and target.exact:
             proposed = target.exact(end.u)
-            odds = (proposed - end.log_density) - (log_density - point.log_density)
+            odds = (proposed - own) - (log_density - point.log_density + field.lift(point.u))
             moved = log(1 - rng.random()) < odds
         if moved:
             point, log_density, blob = end, proposed, target.describe(end.u)

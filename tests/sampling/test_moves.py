@@ -65,8 +65,8 @@ class Slab(Toy):
     def log_density(self, u):
         return self.smooth(u) if -0.1 < self.height(u) < 0.5 else -np.inf
 
-    def wall_normal(self):
-        return np.array([1.0, 0.0, 0.05, 0.0])
+    def wall_normals(self):
+        yield np.array([1.0, 0.0, 0.05, 0.0])
 
     def known(self, draws):
         uniform = stats.truncnorm(-0.1, 0.5).cdf(self.height(draws))

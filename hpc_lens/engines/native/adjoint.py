@@ -4,6 +4,8 @@ A model image moves by A^-1 (d source - d beta), and a source by the weighted ch
 back-traced images and of their weights. So one pass of `rays.pull_back` gives every derivative.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
@@ -19,11 +21,26 @@ from hpc_lens.engines.native.matrices import (
     transpose,
 )
 from hpc_lens.engines.native.patches import Patches, trace_images
-from hpc_lens.engines.native.rays import JACOBIAN, SOURCE_K, THETA, Planes, new_rays, nudge
-from hpc_lens.engines.native.sources import BARYCENTRE, BEND, WEIGHTED, Observed, Sources, shortfall
+from hpc_lens.engines.native.rays import BLOCK, FIELD, INCOMING, JACOBIAN, SOURCE_K, THETA, Planes, add_field, new_rays, nudge
+from hpc_lens.engines.native.sources import BARYCENTRE, BEND, MARGINALISED, WEIGHTED, Observed, Sources, shortfall
 from hpc_lens.jit import inline, nested
 
 OFFSET = 3e-5  # arcsec; derivatives of a Jacobian are differences of two rays this far apart
+
+
+class Pull(NamedTuple):
+    """The derivatives of some number, for consecutive families and their images."""
+
+    family: int
+    """The first of them."""
+    rays: Floats
+    by_ray: Floats
+    """By where each of those rays lands, at a fixed position on the sky."""
+    by_source: Floats
+    by_log_det: Floats
+    """By each family's ln det sum Q."""
+    by_variance: float
+    """By extra_error^2, other than through Q."""
 
 
 @inline
@@ -34,7 +51,6 @@ def _through_weight(
     q, a = load(sources.weight, 0, i), load(sources.rays, JACOBIAN, i)
     if seen.mode == WEIGHTED:
         return scale(-dot(by_weight, q), transpose(inverse(a))), 0.0
-    by_weight = add(by_weight, scale(-0.5, load(sources.spread, 0, seen.family[i])))
     by = scale(-1.0, product(q, product(add(by_weight, transpose(by_weight)), q)))
     c = inverse(load(sources.precision, 0, i))
     by_variance = dot(by, product(a, transpose(a))) + (by[0] + by[3]) * BEND**2 * (c[0] + c[3])
@@ -42,106 +58,105 @@ def _through_weight(
 
 
 @nested
-def seed_adjoint(
-    planes: Planes,
-    patches: Patches,
-    seen: Observed,
-    sources: Sources,
-    rays: Floats,
-    left_out: Bools,
-    pull: Floats,
-) -> tuple[Floats, Floats, Ints, float]:
-    """Rays, weights v and images for which d ln L = d sum(v . beta); and d ln L / d extra^2.
+def pull_of_images(
+    seen: Observed, sources: Sources, rays: Floats, left_out: Bools, further: Floats
+) -> Pull:
+    """For ln L. `rays` are the solutions, of which those `left_out` add no chi2.
 
-    `rays` are the solutions, of which those `left_out` add no chi2. The rows of `pull` are
-    other terms' derivatives by each image's position, then by its source's.
+    The rows of `further` are other terms' derivatives by each image's position, then its source's.
     """
-    n = len(seen.family)
-    copies = 2 if seen.mode == BARYCENTRE else 4
-    v, image = np.zeros((2, copies * n)), np.empty(copies * n, np.int64)
-    by_variance = 0.0
-    for f in range(len(seen.first) - 1):
+    n, families = len(seen.family), len(seen.first) - 1
+    by_ray, by_source = np.zeros((2, n)), np.zeros((2, families))
+    by_log_det, by_variance = np.zeros(families), 0.0
+    for i in range(n):
+        f, w = seen.family[i], load(sources.precision, 0, i)
         if seen.first[f + 1] - seen.first[f] == 1:
             continue
-        gx = gy = 0.0  # by the source's position
-        for i in range(seen.first[f], seen.first[f + 1]):
-            w = load(sources.precision, 0, i)
-            by_variance -= (w[0] + w[3]) / 2
-            gx, gy = gx + pull[2, i], gy + pull[3, i]
-            if not left_out[i]:
-                x, y = (
-                    seen.position[0, i] - rays[THETA, i],
-                    seen.position[1, i] - rays[THETA + 1, i],
-                )
-                x, y = apply(w, x, y)
-                by_variance += (x * x + y * y) / 2
-                m_t = transpose(inverse(load(rays, JACOBIAN, i)))
-                x, y = apply(m_t, x + pull[0, i], y + pull[1, i])
-                v[0, n + i], v[1, n + i], gx, gy = -x, -y, gx + x, gy + y
-        spread = load(sources.spread, 0, f)
-        ux, uy = apply(spread, gx, gy)
-        for i in range(seen.first[f], seen.first[f + 1]):
-            v[0, i], v[1, i] = apply(load(sources.weight, 0, i), ux, uy)
-            if seen.mode == BARYCENTRE:
-                continue
-            x, y = shortfall(sources, sources.rays, i, f)
-            by_weight = (-ux * x, -ux * y, -uy * x, -uy * y)
-            by, extra = _through_weight(seen, sources, i, by_weight)
-            by, by_variance = scale(1 / OFFSET, by), by_variance + extra
-            v[0, 2 * n + i], v[0, 3 * n + i], v[1, 2 * n + i], v[1, 3 * n + i] = by
-            v[0, i] -= by[0] + by[1]
-            v[1, i] -= by[2] + by[3]
-
-    seeds = new_rays(planes, copies * n)
-    for copy in range(copies):
-        origin = rays if copy == 1 else sources.rays
-        for i in range(n):
-            image[copy * n + i] = i
-            if copy == 1 and left_out[i]:  # its weight is zero, but its ray may be NaN
-                continue
-            for row in range(len(seeds)):
-                seeds[row, copy * n + i] = origin[row, i]
-            if copy > 1:
-                nudge(planes, seeds, copy * n + i, OFFSET * (copy == 2), OFFSET * (copy == 3))
-    if copies > 2 and len(planes.f) > 1:  # then the Hessians at the offset rays matter too
-        fresh = new_rays(planes, 2 * n)
-        for row in range(SOURCE_K, THETA + 2):
-            for i in range(2 * n):
-                fresh[row, i] = seeds[row, 2 * n + i]
-        trace_images(planes, patches, fresh, image)
-        for row in range(len(seeds)):
-            for i in range(2 * n):
-                seeds[row, 2 * n + i] = fresh[row, i]
-    return seeds, v, image, by_variance
+        if not left_out[i]:
+            x, y = seen.position[0, i] - rays[THETA, i], seen.position[1, i] - rays[THETA + 1, i]
+            x, y = apply(w, x, y)
+            by_variance += (x * x + y * y) / 2
+            m_t = transpose(inverse(load(rays, JACOBIAN, i)))
+            by_ray[0, i], by_ray[1, i] = apply(m_t, -x - further[0, i], -y - further[1, i])
+        by_source[0, f] += further[2, i] - by_ray[0, i]
+        by_source[1, f] += further[3, i] - by_ray[1, i]
+        by_log_det[f] = -0.5 if seen.mode == MARGINALISED else 0.0
+        by_variance -= (w[0] + w[3]) / 2
+    return Pull(0, rays, by_ray, by_source, by_log_det, by_variance)
 
 
 @nested
-def seed_caustic(
-    planes: Planes, patches: Patches, seen: Observed, sources: Sources, rays: Floats, lost: Bools
-) -> tuple[Floats, Floats, Ints, float]:
-    """As `seed_adjoint`, for how far the first source to lose an image is beyond its caustic.
-
-    The change of the source's weights is left out.
-    """
-    first = 0
-    while not lost[first]:
-        first += 1
-    family = seen.family[first]
-    image = np.arange(seen.first[family], seen.first[family + 1] + 1)
-    image[-1] = first
-    fold = new_rays(planes, 1)
+def pull_across_caustic(
+    planes: Planes, patches: Patches, seen: Observed, rays: Floats, lost: Bools
+) -> Pull:
+    """For how far the source of the first lost image is beyond its caustic."""
+    i = 0
+    while not lost[i]:
+        i += 1
+    family = seen.family[i]
+    first, count = seen.first[family], seen.first[family + 1] - seen.first[family]
+    folds = new_rays(planes, count)
     for row in range(SOURCE_K, THETA + 2):
-        fold[row, 0] = rays[row, first]
-    trace_images(planes, patches, fold, image[-1:])
-    m = inverse(load(fold, JACOBIAN, 0))
+        for ray in range(count):
+            folds[row, ray] = rays[row, first + ray]
+    trace_images(planes, patches, folds, np.arange(first, first + count))
+    m = inverse(load(folds, JACOBIAN, i - first))
     m = product(transpose(m), m)
-    nx, ny = (m[0], m[2]) if m[0] > m[3] else (m[1], m[3])  # the direction that is magnified most
+    by_ray, by_source = np.zeros((2, count)), np.zeros((2, 1))
+    for axis in range(2):  # along the direction that is magnified most
+        by_source[axis, 0] = m[2 * axis] if m[0] > m[3] else m[2 * axis + 1]
+        by_ray[axis, i - first] = -by_source[axis, 0]
+    return Pull(family, folds, by_ray, by_source, np.zeros(1), 0.0)
 
-    seeds, v = new_rays(planes, len(image)), np.empty((2, len(image)))
-    for ray, i in enumerate(image):
-        share = product(load(sources.weight, 0, i), load(sources.spread, 0, family))
-        last = ray == len(image) - 1
-        v[0, ray], v[1, ray] = (-nx, -ny) if last else apply(share, nx, ny)
+
+@nested
+def seed(
+    planes: Planes, patches: Patches, seen: Observed, sources: Sources, pull: Pull
+) -> tuple[Floats, Floats, Ints, float]:
+    """Rays, weights v and images for which the pull is d sum(v . beta); and its d / d extra^2.
+
+    Each image has a ray where it is observed, one where it is pulled, and two just beside the
+    first if its weight depends on its Jacobian.
+    """
+    first, n, by_variance = seen.first[pull.family], pull.by_ray.shape[1], pull.by_variance
+    copies = 2 if seen.mode == BARYCENTRE else 4
+    v, image = np.zeros((2, copies * n)), np.empty(copies * n, np.int64)
+    for ray in range(n):
+        i, f = first + ray, seen.family[first + ray]
+        spread, own = load(sources.spread, 0, f), f - pull.family
+        ux, uy = apply(spread, pull.by_source[0, own], pull.by_source[1, own])
+        v[0, ray], v[1, ray] = apply(load(sources.weight, 0, i), ux, uy)
+        v[0, n + ray], v[1, n + ray] = pull.by_ray[0, ray], pull.by_ray[1, ray]
+        if copies > 2:
+            x, y = shortfall(sources, sources.rays, i, f)
+            by_weight = add((-ux * x, -ux * y, -uy * x, -uy * y), scale(pull.by_log_det[own], spread))
+            by, extra = _through_weight(seen, sources, i, by_weight)
+            by, by_variance = scale(1 / OFFSET, by), by_variance + extra
+            v[0, 2 * n + ray], v[0, 3 * n + ray], v[1, 2 * n + ray], v[1, 3 * n + ray] = by
+            v[0, ray] -= by[0] + by[1]
+            v[1, ray] -= by[2] + by[3]
+
+    seeds = new_rays(planes, copies * n)
+    for copy in range(copies):
+        for ray in range(n):
+            image[copy * n + ray] = first + ray
+            # A ray that is not pulled may be NaN.
+            pulled = copy == 1 and (v[0, n + ray] != 0 or v[1, n + ray] != 0)
+            origin, column = (pull.rays, ray) if pulled else (sources.rays, first + ray)
+            for row in range(len(seeds)):
+                seeds[row, copy * n + ray] = origin[row, column]
+            if copy > 1:
+                nudge(planes, seeds, copy * n + ray, OFFSET * (copy == 2), OFFSET * (copy == 3))
+    if copies > 2 and len(planes.f) > 1:  # behind the first plane, the Hessians matter too
+        beside = np.empty((len(seeds), 2 * n))
         for row in range(len(seeds)):
-            seeds[row, ray] = fold[row, 0] if last else sources.rays[row, i]
-    return seeds, v, image, 0.0
+            for ray in range(2 * n):
+                beside[row, ray] = seeds[row, 2 * n + ray]
+        for plane in range(1, len(planes.f)):
+            here = THETA + BLOCK * plane
+            beside[here + FIELD : here + INCOMING] = 0.0
+            add_field(planes, plane, beside)
+            for row in range(here + FIELD, here + INCOMING):
+                for ray in range(2 * n):
+                    seeds[row, 2 * n + ray] = beside[row, ray]
+    return seeds, v, image, by_variance

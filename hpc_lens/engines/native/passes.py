@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
-from hpc_lens.engines.native.adjoint import seed_adjoint, seed_caustic
+from hpc_lens.engines.native.adjoint import pull_across_caustic, pull_of_images, seed
 from hpc_lens.engines.native.patches import Patches, pull_back_patches
 from hpc_lens.engines.native.rays import Planes, Slopes, fill, pull_back
 from hpc_lens.engines.native.solver import solve
@@ -62,23 +62,22 @@ def backward(
     sources: tuple,
     rays: Floats,
     left_out: Bools,
-    pull: Floats,
+    further: Floats,
     slopes: tuple,
     across_caustic: bool,
 ) -> tuple[Floats, float]:
-    """Add the derivatives of ln L to the fields of `Slopes`, or else those of `seed_caustic`.
+    """Add the derivatives of ln L to the fields of `Slopes`, or else those of the distance beyond
+    the caustic of the first image that is `left_out`.
 
     Returns the derivatives by the patches' terms and by the square of the extra error.
     """
     rest, patches, seen = _unpack(fixtures)
+    located = Sources(*sources)
     if across_caustic:
-        seeds, v, image, by_variance = seed_caustic(
-            rest, patches, seen, Sources(*sources), rays, left_out
-        )
+        pull = pull_across_caustic(rest, patches, seen, rays, left_out)
     else:
-        seeds, v, image, by_variance = seed_adjoint(
-            rest, patches, seen, Sources(*sources), rays, left_out, pull
-        )
+        pull = pull_of_images(seen, located, rays, left_out, further)
+    seeds, v, image, by_variance = seed(rest, patches, seen, located, pull)
     family = np.empty(len(image), np.int64)
     for ray in range(len(image)):
         family[ray] = seen.family[image[ray]]

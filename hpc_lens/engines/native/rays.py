@@ -75,6 +75,15 @@ def lever(planes: Planes, plane: int, k: float) -> float:
     return 0.0 if ratio < 0 else ratio
 
 
+@inline
+def add_field(planes: Planes, plane: int, rays: Floats) -> None:
+    """Add the field of a plane's components, where the rays meet it."""
+    here = THETA + BLOCK * plane
+    for batch in range(len(planes.batches)):
+        if planes.batches[batch, PLANE] == plane:
+            run(planes, batch, planes.batches[batch, FIELD_LOOP], rays[here:], rays[here + FIELD :])
+
+
 @kernel
 def trace(planes: Planes, rays: Floats) -> None:
     """Fill in fresh rays from their THETA and SOURCE_K rows."""
@@ -92,10 +101,7 @@ def trace(planes: Planes, rays: Floats) -> None:
                 jacobian = add(jacobian, scale(-ratio, product(hessian, incoming)))
             rays[here, i], rays[here + 1, i] = x, y
             store(rays, here + INCOMING if plane < last else JACOBIAN, i, jacobian)
-        for batch in range(len(planes.batches)):
-            if planes.batches[batch, PLANE] == plane:
-                loop = planes.batches[batch, FIELD_LOOP]
-                run(planes, batch, loop, rays[here:], rays[here + FIELD :])
+        add_field(planes, plane, rays)
 
 
 @inline

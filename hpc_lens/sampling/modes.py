@@ -1,0 +1,106 @@
+"""How the warm-up's modes lie to each other: which are one, which are two, and which jumps link."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy import linalg
+
+from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.sampling.hamiltonian import Tuning, jump, point_at
+from hpc_lens.sampling.metric import Trail, reshape
+from hpc_lens.sampling.target import Field, offset
+
+NEGLIGIBLE = 10.0  # a mode whose ln(mass) seems this far below another's is dropped
+LINKED = 0.02  # the acceptance of jumps that is enough
+TRIAL_JUMPS = 100
+LAG = 8  # steps, after which a slow direction is still correlated by:
+SLOW = 0.6
+
+
+def _overlap(tuning: Tuning, a: int, b: int, circular: Bools) -> bool:
+    apart = offset(tuning.centre[a], tuning.centre[b], circular)
+    both = tuning.spread[a] @ tuning.spread[a].T + tuning.spread[b] @ tuning.spread[b].T
+    return bool(apart @ np.linalg.solve(both, apart) < 9)
+
+
+def merge(
+    tuning: Tuning, modes: Ints, level: Floats, circular: Bools, drop: bool
+) -> tuple[list[int], Ints]:
+    """Merge the modes that overlap, given each chain's mode and its mean log density.
+
+    Returns the modes that are kept and each chain's index into those. That is -1 for a straggler,
+    and in a mode that is dropped for want of mass.
+    """
+    mass = np.linalg.slogdet(tuning.factor)[1]
+    mass += [np.median(level[modes == mode]) for mode in range(len(mass))]
+    kept, fate = list[int](), np.full(len(mass), -1)
+    for mode in np.argsort(-mass):
+        near = [k for k, other in enumerate(kept) if _overlap(tuning, mode, other, circular)]
+        highest = level[modes == mode].max() == level.max()
+        if near:
+            fate[mode] = near[0]
+        elif not drop or highest or mass[mode] > mass.max() - NEGLIGIBLE:
+            fate[mode] = len(kept)
+            kept.append(mode)
+    modes = fate[modes]
+    for mode in range(len(kept)):
+        # A chain's mean log density scatters by at most sqrt(size / 2) within one mode.
+        floor = np.median(level[modes == mode]) - 5 - 2 * np.sqrt(len(circular) / 2)
+        modes[(modes == mode) & (level < floor)] = -1
+    return kept, modes
+
+
+def _are_linked(field: Field, tuning: Tuning, positions: Floats, mode: Ints, a: int, b: int) -> bool:
+    """Whether jumps between two modes are accepted often enough, from the lighter one."""
+    for start, end in ((a, b), (b, a)):
+        own = positions[mode == start]
+        points = (point_at(field, u) for u in own[:: 1 + len(own) // TRIAL_JUMPS])
+        odds = [jump(field, tuning, start, end, point)[1] for point in points]
+        if np.exp(np.minimum(odds, 0)).mean() > LINKED:
+            return True
+    return False
+
+
+def _halves(away: Floats) -> Bools | None:
+    """The sides of the slowest direction in whitened (steps, chains, size), if it is slow."""
+    rows = away.reshape(-1, away.shape[2])
+    change = (away[LAG:] - away[:-LAG]).reshape(-1, away.shape[2])
+    if len(change) < 10 * rows.shape[1]:
+        return None
+    rows, guard = rows - rows.mean(axis=0), 1e-3 * np.eye(rows.shape[1])
+    total = rows.T @ rows / len(rows) + guard
+    rates, axes = linalg.eigh(change.T @ change / len(change) / 2 + guard, total)
+    along = rows @ axes[:, 0]
+    side = along > 0
+    for _ in range(20):  # two means, along Fisher's discriminant
+        if rates[0] > 1 - SLOW or not 0.1 < side.mean() < 0.9:
+            return None
+        along = rows @ np.linalg.solve(total, rows[side].mean(axis=0) - rows[~side].mean(axis=0))
+        side = along > (along[side].mean() + along[~side].mean()) / 2
+    return side.reshape(away.shape[:2])
+
+
+def split(field: Field, tuning: Tuning, trail: Trail, mode: Ints, label: int) -> tuple[Tuning, Ints]:
+    """Cut a mode in two across a direction that its chains cross seldom, if jumps would do better.
+
+    Returns the tuning and the mode of each point, as they were if it is not cut.
+    """
+    chains = (mode == label).all(axis=0)
+    away = offset(trail.positions[:, chains], tuning.centre[label], field.circular)
+    side = _halves(away @ np.linalg.inv(tuning.spread[label]).T)
+    if side is None:
+        return tuning, mode
+    new, parted = len(tuning.step), mode.copy()
+    parted[:, chains] = np.where(side, new, label)
+    finer = reshape(tuning.only([*range(new), label]), trail, parted, field.circular)
+    linked = _are_linked(field, finer, trail.positions, parted, label, new)
+    return (finer, parted) if linked else (tuning, mode)
+
+
+def are_all_linked(field: Field, tuning: Tuning, positions: Floats, mode: Ints) -> bool:
+    """Whether there are several modes, and jumps lead from any to any other."""
+    group = np.arange(len(tuning.step))
+    for a, b in combinations(range(len(group)), 2):
+        if group[a] != group[b] and _are_linked(field, tuning, positions, mode, a, b):
+            group[group == group[b]] = group[a]
+    return len(group) > 1 and bool(np.all(group == group[0]))

@@ -1,0 +1,70 @@
+"""The warp that makes some draws most nearly Gaussian, by penalised maximum likelihood."""
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.sampling.optimise import climb
+from hpc_lens.sampling.warp import KNOTS, SPACING, Warp
+
+DEGREE = 4  # of the polynomial that ln(dy / du) is, across the draws
+MARGINALS = 0.3  # the weight of each coordinate's own shape; it is thin valleys that cost steps
+MOST_DRAWS = 2000
+
+
+def straighten(draws: Floats, mode: Ints, columns: Bools) -> Floats | None:
+    """A `Warp`'s slopes, fitted in some columns of draws of u. None if the draws are too few.
+
+    Each mode has a Gaussian of its own.
+    """
+    every = 1 + len(draws) // MOST_DRAWS | 1  # odd, so as to meet every chain
+    u, mode = draws[::every, columns], mode[::every]
+    size, enough = u.shape[1], np.bincount(mode) > 3 * u.shape[1]
+    if not (size and enough.any()):
+        return None
+    u, mode = u[enough[mode]], mode[enough[mode]]
+    low, high = np.quantile(u, [0.002, 0.998], axis=0)
+    across = (KNOTS - (low + high)[:, None] / 2) / np.maximum((high - low) / 2, SPACING)[:, None]
+    basis = legvander(np.clip(across, -1, 1), DEGREE)[..., 1:]
+    penalty = (0.01 + 10 / len(u)) * np.arange(1, DEGREE + 1) ** 2
+
+    # y and dy / du are linear in the slopes at the knots, with these weights.
+    inside = np.clip(u, KNOTS[0], KNOTS[-1])
+    knot = np.searchsorted(KNOTS[1:-1], inside)
+    part, beyond = (inside - KNOTS[knot]) / SPACING, u - inside
+    cell = (knot + len(KNOTS) * np.arange(size)).ravel()
+
+    def at_knots(values: Floats, shift: int = 0) -> Floats:
+        return np.bincount(cell + shift, values.ravel(), size * len(KNOTS)).reshape(size, -1)
+
+    def slopes_of(coefficients: Floats) -> Floats:
+        return np.asarray(np.exp(basis @ coefficients.reshape(size, DEGREE, 1))[..., 0])
+
+    def merit(coefficients: Floats) -> tuple[float, Floats]:
+        slopes, pull = slopes_of(coefficients), penalty * coefficients.reshape(size, DEGREE)
+        y, slope = Warp.of_slopes(slopes).forward(u)
+        value, by_y = _gaussian_merit(y, mode)
+        value += MARGINALS * np.log(slope).sum() / len(u) - pull.ravel() @ coefficients / 2
+        half = by_y * part * SPACING / 2
+        by_slope = MARGINALS / slope / len(u) + half + by_y * beyond
+        by = at_knots(by_slope * (1 - part) + half) + at_knots(by_slope * part, 1)
+        by_position = at_knots(by_y)  # it sums to zero, so the origin of y does not matter
+        by += SPACING * (np.cumsum(by_position[:, ::-1], axis=1)[:, ::-1] - by_position / 2)
+        return value, (((by * slopes)[:, None] @ basis)[:, 0] - pull).ravel()
+
+    start, slopes = np.zeros(size * DEGREE), np.ones((len(columns), len(KNOTS)))
+    slopes[columns] = slopes_of(climb(merit, start, 0.3 * np.eye(len(start)), steps=80)[0])
+    return slopes
+
+
+def _gaussian_merit(y: Floats, mode: Ints) -> tuple[float, Floats]:
+    """The mean log density of the best Gaussians, less most of their marginals'; and by y."""
+    value, by_y = 0.0, np.empty_like(y)
+    for label in np.unique(mode):
+        away = y[mode == label] - y[mode == label].mean(axis=0)
+        variance = (away**2).mean(axis=0) + 1e-30
+        covariance = away.T @ away / len(away) + 1e-8 * np.diag(variance)
+        excess = np.linalg.slogdet(covariance)[1] - (1 - MARGINALS) * np.log(variance).sum()
+        value -= len(away) * excess / 2
+        by_y[mode == label] = away * (1 - MARGINALS) / variance - away @ np.linalg.inv(covariance)
+    return value / len(y), by_y / len(y)

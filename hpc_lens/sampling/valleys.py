@@ -1,0 +1,57 @@
+"""The separate modes that a finished chain shows: groups of draws with a deep valley between."""
+
+from itertools import combinations
+
+import numpy as np
+
+from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.sampling.hamiltonian import Tuning, log_responsibilities
+from hpc_lens.sampling.target import offset
+
+VALLEY = 1.0  # in log density: the least depth between two modes
+BINS = 60
+BLUR = np.exp(-(np.arange(-5, 6) ** 2) / 4.5)
+
+
+def separate(draws: Floats, tuning: Tuning, circular: Bools, columns: Ints) -> tuple[Ints, Ints]:
+    """Each draw's piece, which one Gaussian should fit, and its mode, which may hold several.
+
+    The pieces are the tuning's modes, cut wherever one of these columns has a deep valley.
+    """
+    piece = np.zeros(len(draws), dtype=np.int64)
+    if len(tuning.step) > 1:
+        piece = np.array([np.argmax(log_responsibilities(tuning, u, circular)) for u in draws])
+    mode = piece.copy()
+    for a, b in combinations(np.unique(piece), 2):
+        apart = offset(tuning.centre[a], tuning.centre[b], circular)
+        both = tuning.spread[a] @ tuning.spread[a].T + tuning.spread[b] @ tuning.spread[b].T
+        away = offset(draws[np.isin(piece, (a, b))], tuning.centre[b] + apart / 2, circular)
+        if _deepest_valley(away @ np.linalg.solve(both, apart), 0.0)[0] < VALLEY:
+            mode[mode == mode[piece == b][0]] = mode[piece == a][0]
+    label = 0
+    while label <= mode.max():
+        own = np.flatnonzero(mode == label)
+        valleys = [(*_deepest_valley(draws[own, i], 0.02), i) for i in columns if len(own) >= 200]
+        depth, place, column = max(valleys, default=(0.0, 0.0, 0))
+        if depth > 2 * VALLEY:  # stricter, since there are many columns
+            beyond = own[draws[own, column] > place]
+            mode[beyond], piece[beyond] = mode.max() + 1, piece[beyond] + piece.max() + 1
+        else:
+            label += 1
+    return piece, mode
+
+
+def depths(heights: Floats) -> Floats:
+    """How far each height lies below the lower of the highest ones on its two sides."""
+    left, right = np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1]
+    return np.asarray(np.minimum(left, right) - heights)
+
+
+def _deepest_valley(values: Floats, least: float) -> tuple[float, float]:
+    """Its depth and its place, with the `least` share on either side."""
+    counts, edges = np.histogram(values, BINS)
+    density, below = np.convolve(counts, BLUR, "same"), np.cumsum(counts)
+    # One more draw everywhere keeps chance gaps in a thin tail from counting.
+    depth = depths(np.log1p(density))
+    depth[np.minimum(below, len(values) - below) < least * len(values)] = 0.0
+    return float(depth.max()), float(edges[np.argmax(depth) + 1])
