@@ -81,8 +81,7 @@ def fit(name: str, folder: Path) -> None:
     if changes:
         text, model = f"base = {json.dumps(str(model))}\n{changes}\n", folder / f"{name}.toml"
         model.write_text(text)
-    # R-hat < 1.01 needs about 100 effective draws of each walker, so ESS 400 calls for four.
-    options = ("--seed", "1", "--ess", "400", "--walkers", "4", "--max-time", str(120 * minutes))
+    options = ("--seed", "1", "--ess", "400", "--max-time", str(120 * minutes))
     cost = of_command("hpc-lens", "run", str(model), "-o", str(output), *options)
     run = open_run(output)
     ess, rhat = run.statistics["ess"].min(), run.statistics["rhat"].max()

@@ -139,7 +139,11 @@ class Posterior:
 
     def wall_normals(self) -> Iterator[Floats]:
         """A direction across each wall that the u last given to `gradient` lies beyond."""
-        (point, fit), family, nested = self._latest, self.engine.seen.family, self.layout.wiring.nested
+        (point, fit), family, nested = (
+            self._latest,
+            self.engine.seen.family,
+            self.layout.wiring.nested,
+        )
 
         def by_u(by_numbers: Floats) -> Floats:
             by_theta = np.zeros(len(point.u))

@@ -15,7 +15,7 @@ from hpc_lens.engines.registry import engine_class
 from hpc_lens.errors import InputError
 from hpc_lens.sampling import diagnostics
 from hpc_lens.sampling.batching import Batched
-from hpc_lens.sampling.ensemble import Ensemble, walker_count
+from hpc_lens.sampling.ensemble import WalkerEnsemble, walker_count
 from hpc_lens.sampling.evidence import log_evidence
 from hpc_lens.sampling.optimise import climb
 from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
@@ -102,7 +102,9 @@ class ClusterSampler:
         u = target.draw_unit(stream(self.seed, SEARCH))
         target.gradient(u), target.residuals(u, 1.0)
         state = {name: np.array(value) for name, value in (state or {}).items()}
-        self.ensemble = Ensemble(pool, self.shared, self.moves, self.walkers, self.seed, state)
+        self.ensemble = WalkerEnsemble(
+            pool, self.shared, self.moves, self.walkers, self.seed, state
+        )
         self._engine_checked = target.other is None
 
     def advance(self, steps: int) -> Draws | None:

@@ -12,6 +12,7 @@ probed on a ladder of radii, and widens the bound of the cells around it.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from hpc_lens.arrays import Floats, Ints
 from hpc_lens.products.optics import Optics, Pencil
@@ -21,6 +22,7 @@ ROUNDING = 1e-11  # arcsec
 LARGEST_FIELD = 36000.0  # arcsec
 MOST_CELLS = 50_000  # per source; only an Einstein ring needs more
 BATCH = 128  # sources at a time, which bounds the memory
+CROWD, NEIGHBOURS = 150, 32  # among so many centres, each is probed with this many alone
 SAFETY = 2.0  # the curvature bound over the sampled one
 LINEAR = 0.3  # |A^-1| |dA| across a cell that holds one image at most
 QUADRANTS = np.array([[-1.0, 1.0, -1.0, 1.0], [-1.0, -1.0, 1.0, 1.0]])
@@ -54,9 +56,8 @@ def find_images(optics: Optics, x: Floats, y: Floats, z: Floats | float) -> Imag
         centres = _apparent_centres(optics, count)
         for start in range(0, len(group), BATCH):
             batch = group[start : start + BATCH]
-            pencil, blend = optics.pencil(z[batch])
             sources = np.array([x[batch], y[batch]], dtype=float)
-            source, position = _solve(pencil, blend, sources, centres)
+            source, position = _solve(optics, sources, z[batch], centres)
             found.append(np.vstack([batch[source], position]))
     rows = np.hstack(found)
     rows = np.ascontiguousarray(rows[:, np.lexsort(rows[::-1])])
@@ -96,15 +97,25 @@ def _norm(parts: Floats) -> Floats:
     return np.sqrt(np.einsum("ij...,ij...->i...", parts, parts).max(axis=0))
 
 
-def _probe(pencil: Pencil, centres: Floats, radius: float) -> tuple[Floats, Floats, Floats]:
-    """A ladder of radii, how far the rays within each stray from each centre's, and the Jacobian
-    next to each centre."""
-    ladder = np.concatenate([[SMALLEST_CELL], 1e-4 * 5.0 ** np.arange(np.log(radius * 1e4) / 1.6)])
-    steps = QUADRANTS[:, :, None, None] * ladder[:, None]
-    rays = pencil((centres[:, None, None, :] + steps).reshape(2, -1))
-    rays = rays.reshape(2, 6, 4, len(ladder), -1)
-    across = _norm(rays[:, :2, :2] - rays[:, :2, :1:-1]).max(axis=0) / 2
-    return ladder, np.maximum.accumulate(across), rays[:, 2:, 0, 0]
+def _reach(optics: Optics, z: Floats, centres: Floats, ladder: Floats) -> Floats:
+    """How far the rays within each radius of a ladder stray from each centre's."""
+
+    def across(lens: Optics, points: Floats) -> Floats:
+        steps = QUADRANTS[:, :, None, None] * ladder[:, None]
+        rays = lens.pencil(z)[0]((points[:, None, None, :] + steps).reshape(2, -1))
+        rays = rays.reshape(2, 6, 4, len(ladder), -1)
+        return np.maximum.accumulate(_norm(rays[:, :2, :2] - rays[:, :2, :1:-1]).max(axis=0) / 2)
+
+    if centres.shape[1] < CROWD or np.searchsorted(optics.z, z.min()) > 1:
+        return across(optics, centres)
+    # On one plane, what distant components add is smooth, and the cells' own rays show it.
+    rows = np.flatnonzero(optics.centred & (optics.redshifts == optics.z[0]))
+    reach = np.empty((len(ladder), len(rows)))
+    for group in np.array_split(KDTree(centres.T).indices, 1 + len(rows) // NEIGHBOURS):
+        lens = optics.part(np.isin(np.arange(len(optics.table)), rows[group]))
+        lens.load(optics.scene)
+        reach[:, group] = across(lens, centres[:, group])
+    return reach + ladder[:, None]  # a deflection may hide the rays' own spread
 
 
 def _split(cell: Ints, other: Ints) -> tuple[Ints, Ints]:
@@ -112,11 +123,12 @@ def _split(cell: Ints, other: Ints) -> tuple[Ints, Ints]:
     return (4 * cell[:, None] + np.arange(4)).ravel(), other.repeat(4)
 
 
-def _solve(pencil: Pencil, blend: Floats, sources: Floats, centres: Floats) -> tuple[Ints, Floats]:
-    """The source and position of each image. A source's rays lie `blend` of the way between the
-    pencil's ends."""
+def _solve(optics: Optics, sources: Floats, z: Floats, centres: Floats) -> tuple[Ints, Floats]:
+    """The source and position of each image."""
+    pencil, blend = optics.pencil(z)
     half = field_radius(pencil, centres, np.hypot(*sources).max())
-    ladder, reach, central = _probe(pencil, centres, half)
+    ladder = np.concatenate([[SMALLEST_CELL], 1e-4 * 5.0 ** np.arange(np.log(half * 1e4) / 1.6)])
+    reach, central = _reach(optics, z, centres, ladder), pencil(centres - SMALLEST_CELL)[:, 2:]
     # Off centre, so that no image of a symmetric lens falls on a cell's edge.
     middle = half * np.array([[np.pi], [np.e]]) / 100
     half *= 1.04

@@ -3,7 +3,6 @@
 import warnings
 from dataclasses import dataclass
 from itertools import islice
-from os import PathLike
 
 import numpy as np
 from astropy.io import fits
@@ -14,6 +13,7 @@ from hpc_lens.arrays import Floats
 from hpc_lens.cluster.model import ClusterModel
 from hpc_lens.errors import InputError
 from hpc_lens.formats.sky import to_offsets, to_sky
+from hpc_lens.runtime.output import AnyPath
 
 Extent = tuple[float, float, float, float]
 """x_min, x_max, y_min, y_max in arcsec."""
@@ -59,7 +59,7 @@ def default_extent(model: ClusterModel) -> Extent:
     return x - half, x + half, y - half, y + half
 
 
-def _check_size(rows: float, columns: float, path: str | PathLike[str] | None = None) -> None:
+def _check_size(rows: float, columns: float, path: AnyPath | None = None) -> None:
     if float(rows) * float(columns) > MOST_PIXELS:
         raise InputError(
             f"{columns:.7g} x {rows:.7g} pixels are more than the limit of {MOST_PIXELS:,}", path
@@ -101,7 +101,7 @@ def regular_grid(
     return Grid(wcs, (int(rows), int(columns)), model.reference)
 
 
-def image_grid(model: ClusterModel, path: str | PathLike[str]) -> Grid:
+def image_grid(model: ClusterModel, path: AnyPath) -> Grid:
     """The pixels of the first image or cube in a FITS file that has RA and Dec."""
     try:
         with (

@@ -52,7 +52,7 @@ class Optics(Lens):
 
     def load(self, scene: Scene) -> None:
         super().load(scene)
-        self.table = scene.table
+        self.scene, self.table = scene, scene.table
 
     @property
     def centres(self) -> Floats:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.arrays import Bools, Floats
 from hpc_lens.sampling.target import Field
 from hpc_lens.sampling.valleys import depths
 
@@ -22,13 +22,15 @@ MOST = 2  # coordinates
 KNOTS = 24
 TEMPERATURE = 5.0  # the bias comes to divide the depth of every valley by this
 HEIGHT = 0.07  # of what each of the first visits adds to it
+DEEPEST = 5.0  # valley that is filled from draws alone
+OVERFILL = 1.4  # a curved pass is deeper than it looks along any straight line
 BLUR = 1.5  # knots
 
 
 class Bias(NamedTuple):
-    """A row for each biased coordinate. Outside its span, the bias is constant."""
+    """A row for each direction that is biased. Outside its span, the bias is constant."""
 
-    biased: Ints
+    direction: Floats
     span: Floats
     visits: Floats
     """To each of the KNOTS that divide the span."""
@@ -42,7 +44,19 @@ class Bias(NamedTuple):
             if len(chosen) < MOST and gaps[chosen].max(initial=0) < APART <= gaps.max():
                 chosen.append(int(np.argmax(gaps)))
         span = np.stack([peaks.min(axis=0), peaks.max(axis=0)], axis=1)[chosen]
-        return cls(np.array(chosen, dtype=np.int64), span, np.zeros((len(chosen), KNOTS)))
+        direction = np.equal.outer(chosen, np.arange(len(circular))).astype(float)
+        return cls(direction, span, np.zeros((len(chosen), KNOTS)))
+
+    @classmethod
+    def across(cls, direction: Floats, span: Floats, draws: Floats) -> "Bias":
+        """One row, which fills the valley that some draws show along a direction."""
+        bias = cls(direction[None], span[None], np.zeros((1, KNOTS)))
+        bias.visit(draws)
+        lifts = np.minimum(OVERFILL * depths(np.log1p(bias.visits[0])), DEEPEST)
+        bias.visits[0] = (
+            np.expm1((DEEPEST - lifts) / (TEMPERATURE - 1)) * (TEMPERATURE - 1) / HEIGHT
+        )
+        return bias
 
     def heaps(self) -> Floats:
         """What the visits take from the log density at each knot."""
@@ -55,7 +69,7 @@ class Bias(NamedTuple):
 
     def visit(self, positions: Floats) -> None:
         low, high = self.span.T
-        places = (positions[:, self.biased] - low) / (high - low) * (KNOTS - 1)
+        places = (positions @ self.direction.T - low) / (high - low) * (KNOTS - 1)
         self.visits[:] += np.exp(-(((places[..., None] - np.arange(KNOTS)) / BLUR) ** 2) / 2).sum(0)
 
 
@@ -66,19 +80,21 @@ class Biased:
         self.field, self.circular = field, field.circular
         lifts = bias.heaps().max(axis=1, keepdims=True) - bias.heaps()
         scales = (KNOTS - 1) / np.ptp(bias.span, axis=1)
-        columns = bias.biased, bias.span[:, 0], scales, lifts
-        self._rows = list(zip(*(column.tolist() for column in columns), strict=True))
+        origins = (bias.span[:, 0] * scales).tolist()
+        self._rows = list(
+            zip(bias.direction * scales[:, None], origins, lifts.tolist(), strict=True)
+        )
 
     def lift(self, u: Floats, force: Floats | None = None) -> float:
         """What the bias adds to the log density, never negative. It adds its part to a force."""
         total = 0.0
-        for i, low, scale, lifts in self._rows:
-            place = min(max(0.0, (u[i] - low) * scale), KNOTS - 1.0)
+        for direction, origin, lifts in self._rows:
+            place = min(max(0.0, float(direction.dot(u)) - origin), KNOTS - 1.0)
             knot = min(int(place), KNOTS - 2)
             rise = lifts[knot + 1] - lifts[knot]
             total += lifts[knot] + (place - knot) * rise
             if force is not None and 0 < place < KNOTS - 1:
-                force[i] += rise * scale
+                force += rise * direction
         return total
 
     def keeps(self, u: Floats, rng: np.random.Generator) -> bool:

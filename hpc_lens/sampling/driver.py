@@ -20,7 +20,7 @@ from hpc_lens.sampling.protocol import Draws, Pool, Sampler
 from hpc_lens.sampling.stopping import StoppingRule, next_check
 
 RECORDED_PACKAGES = ("hpc-lens", "emcee", "numba", "numpy", "scipy")
-BLOCK_SECONDS = 1.0  # how long a request to stop may go unseen
+BLOCK_SECONDS = 1.0  # how long a request to stop may go unseen, or five times that in a long run
 BLOCK_BYTES = 16 << 20
 SAVING_SHARE = 0.01  # of the run's time, within these bounds on the seconds between checkpoints:
 SHORTEST_GAP, LONGEST_GAP = 1.0, 45.0
@@ -117,7 +117,9 @@ class Driver:
         self.record(draws)
 
     def steps_per_block(self, step_seconds: float) -> int:
-        seconds = BLOCK_SECONDS * (1 + self.pool.size / 500)  # to dwarf the dealing of tasks
+        # Longer blocks dwarf the dealing of tasks, and the wait for the slowest walker.
+        growth = min(sum(self.checkpoint.seconds.values()) / 60, 4)
+        seconds = BLOCK_SECONDS * (1 + self.pool.size / 500 + growth)
         step_bytes = 8 * self.sampler.walkers * len(self.sampler.names)
         return max(1, int(min(seconds / step_seconds, BLOCK_BYTES / step_bytes)))
 

@@ -14,7 +14,8 @@ from hpc_lens.sampling.walking import disperse, score, score_one_turn, walk
 from hpc_lens.sampling.warmup import DISPERSAL, LEAPS_PER_PIECE, SAMPLING, WarmUp
 from hpc_lens.sampling.warp import Warped
 
-CHAINS = 8  # the default walkers, and the fewest chains in warm-up
+WALKERS = 4  # by default; R-hat < 1.01 needs some 200 effective draws of each
+CHAINS = 8  # the fewest in warm-up
 CROWD = 64  # walkers
 
 
@@ -22,7 +23,7 @@ def walker_count(moves: str, size: int, walkers: int | None) -> int:
     """How many walkers to use on `size` parameters, given what the user asked for."""
     if moves not in ("hmc", "stretch"):
         raise InputError(f"moves must be hmc or stretch for a cluster, not {moves!r}")
-    least, default = 2, CHAINS
+    least, default = 2, WALKERS
     if moves == "stretch":
         least, default = max(2 * size, 4), 2 * size + 8
     if walkers is not None and walkers < least:
@@ -30,7 +31,7 @@ def walker_count(moves: str, size: int, walkers: int | None) -> int:
     return walkers or default
 
 
-class Ensemble:
+class WalkerEnsemble:
     def __init__(
         self, pool: Pool, target: Shared[Target], moves: str, walkers: int, seed: int, state: State
     ) -> None:
@@ -76,7 +77,9 @@ class Ensemble:
         walkers = state["walker"][np.arange(self.walkers) % len(state["walker"])]
         tasks = [(stream(self.seed, DISPERSAL, done, w), u, count) for w, u in enumerate(walkers)]
         pool = Batched(self.pool)
-        walkers = np.array(pool.map(partial(disperse, self.density, tuning, self.warm_up.bias), tasks))
+        walkers = np.array(
+            pool.map(partial(disperse, self.density, tuning, self.warm_up.bias), tasks)
+        )
         walkers = warm.centre[0] + offset(walkers, warm.centre[0], self.density.get().circular)
         state.update(walker=walkers, dispersed=np.array(done + count))
         if done + count >= length:
@@ -102,7 +105,9 @@ class Ensemble:
         repeats = 1 + ceil(min(float(state["memory"]), 50)) if costly else 1
         move = (
             HamiltonianMove(
-                partial(walk, self.density, tuning, self.warm_up.bias, repeats), self.seed, range(first, first + steps)
+                partial(walk, self.density, tuning, self.warm_up.bias, repeats),
+                self.seed,
+                range(first, first + steps),
             )
             if self.moves == "hmc"
             else StretchMove(self.seed, first)

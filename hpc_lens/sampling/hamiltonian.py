@@ -16,6 +16,7 @@ from hpc_lens.arrays import Bools, Floats
 from hpc_lens.sampling.target import Field, offset
 
 MOST_LEAPS = 300
+BLEND = 10.0  # the temperature of the responsibilities that choose a trajectory's metric
 MOST_BOUNCES = 4
 MOST_WALLS = 3  # that one point may lie beyond
 SAME = 0.1  # the squared sine of the angle between two normals of one wall
@@ -119,7 +120,10 @@ def trajectory(
     # The change of energy that one leap may make. It is random, so that no jump is a wall for ever.
     tolerated = 1.5 + 0.3 * sqrt(len(start.u)) * step**2 + rng.exponential(1.5)
     momentum, normals = rng.standard_normal(len(start.u)), list[Floats]()
-    metric = tuning.factor[mode], float(tuning.strongest[mode])
+    metric = (
+        tuning.factor[mode],
+        float(tuning.strongest[mode] * max(1, 0.7 * tuning.step[mode] / step)),
+    )
     origin = start, momentum.dot(momentum) / 2 - start.log_density
     arms, left = ([origin], [origin]), leaps  # forwards and backwards in time
     for arm, heading in zip(arms, (momentum, -momentum), strict=True):
@@ -145,8 +149,12 @@ def trajectory(
 def _move(
     field: Field, tuning: Tuning, mode: int, start: Point, rng: np.random.Generator
 ) -> tuple[Point, bool]:
-    # Some trajectories take short steps, to get in and out of stiff corners.
-    path = trajectory(field, tuning, mode, tuning.step[mode] * rng.uniform(0.55, 1.15), start, rng)
+    step = tuning.step[mode] * rng.uniform(0.55, 1.15)
+    # Where the shape already calls for many steps, it also has stiff corners to get in and out of.
+    if tuning.duration[mode] > 12 * step and rng.random() < 0.25:
+        shrink = rng.uniform(0.15, 0.5)
+        step, tuning = step * shrink, tuning._replace(duration=tuning.duration * shrink)
+    path = trajectory(field, tuning, mode, step, start, rng)
     return (path.end, path.end is not start) if rng.random() < path.acceptance else (start, False)
 
 
@@ -161,6 +169,14 @@ def whitened(tuning: Tuning, u: Floats, circular: Bools) -> Floats:
 
 def log_volumes(tuning: Tuning) -> Floats:
     return np.asarray(np.log(np.diagonal(tuning.spread, axis1=1, axis2=2)).sum(axis=1))
+
+
+def discriminant(tuning: Tuning, a: int, b: int, circular: Bools) -> tuple[Floats, float]:
+    """Fisher's direction from mode b to a, and their squared distance under both covariances."""
+    apart = offset(tuning.centre[a], tuning.centre[b], circular)
+    both = tuning.spread[a] @ tuning.spread[a].T + tuning.spread[b] @ tuning.spread[b].T
+    direction = np.linalg.solve(both, apart)
+    return direction, float(direction @ apart)
 
 
 def log_responsibilities(tuning: Tuning, u: Floats, circular: Bools) -> Floats:
@@ -186,16 +202,21 @@ def transition(
     modes = len(tuning.step)
     if modes == 1:
         return _move(field, tuning, 0, start, rng)
-    before = log_responsibilities(tuning, start.u, field.circular)
+    jumping = rng.random() < 0.5
+
+    def log_shares(u: Floats) -> Floats:
+        # Neighbouring modes lend each other their metrics, or their border would stop trajectories.
+        weights = log_responsibilities(tuning, u, field.circular) / (1 if jumping else BLEND)
+        return np.asarray(weights - np.logaddexp.reduce(weights))
+
+    before = log_shares(start.u)
     mode = other = int(np.argmax(before + rng.gumbel(size=modes)))
-    if rng.random() < 0.5:
-        end, moved = _move(field, tuning, mode, start, rng)
-        odds = 0.0 if moved else -inf
-    else:
+    if jumping:
         other = (mode + int(rng.integers(1, modes))) % modes
         end, odds = jump(field, tuning, mode, other, start)
-    if odds > -inf:
-        odds += log_responsibilities(tuning, end.u, field.circular)[other] - before[mode]
-        if log(1 - rng.random()) < odds:
-            return end, True
+    else:
+        end, moved = _move(field, tuning, mode, start, rng)
+        odds = 0.0 if moved else -inf
+    if odds > -inf and log(1 - rng.random()) < odds + log_shares(end.u)[other] - before[mode]:
+        return end, True
     return start, False

@@ -6,27 +6,35 @@ import numpy as np
 from scipy import linalg
 
 from hpc_lens.arrays import Bools, Floats, Ints
-from hpc_lens.sampling.hamiltonian import Tuning, jump, point_at
+from hpc_lens.sampling.bias import Bias
+from hpc_lens.sampling.hamiltonian import Tuning, discriminant, jump, log_responsibilities, point_at
 from hpc_lens.sampling.metric import Trail, reshape
 from hpc_lens.sampling.target import Field, offset
 
 NEGLIGIBLE = 10.0  # a mode whose ln(mass) seems this far below another's is dropped
-LINKED = 0.02  # the acceptance of jumps that is enough
+OVERLAP = 9.0  # the squared distance within which two modes are one
+LINKED = 0.01  # the acceptance of jumps that is enough
 TRIAL_JUMPS = 100
 LAG = 8  # steps, after which a slow direction is still correlated by:
 SLOW = 0.6
 
 
-def _overlap(tuning: Tuning, a: int, b: int, circular: Bools) -> bool:
-    apart = offset(tuning.centre[a], tuning.centre[b], circular)
-    both = tuning.spread[a] @ tuning.spread[a].T + tuning.spread[b] @ tuning.spread[b].T
-    return bool(apart @ np.linalg.solve(both, apart) < 9)
+def travel(tuning: Tuning, positions: Floats, modes: Ints, circular: Bools) -> Bools:
+    """For each pair of modes, whether a chain that was tuned for one spent a while in the other."""
+    count = len(tuning.step)
+    travelled = np.eye(count, dtype=bool)
+    for chain, mode in enumerate(modes if count > 1 else ()):
+        glimpses = positions[:: 1 + len(positions) // 12, chain]
+        found = [np.argmax(log_responsibilities(tuning, u, circular)) for u in glimpses]
+        travelled[mode] |= np.bincount(found, minlength=count) > 1
+    return travelled | travelled.T
 
 
 def merge(
-    tuning: Tuning, modes: Ints, level: Floats, circular: Bools, drop: bool
+    tuning: Tuning, modes: Ints, level: Floats, travelled: Bools, circular: Bools, drop: bool
 ) -> tuple[list[int], Ints]:
-    """Merge the modes that overlap, given each chain's mode and its mean log density.
+    """Merge the modes that overlap or that chains travel between, given each chain's mode and its
+    mean log density.
 
     Returns the modes that are kept and each chain's index into those. That is -1 for a straggler,
     and in a mode that is dropped for want of mass.
@@ -35,7 +43,11 @@ def merge(
     mass += [np.median(level[modes == mode]) for mode in range(len(mass))]
     kept, fate = list[int](), np.full(len(mass), -1)
     for mode in np.argsort(-mass):
-        near = [k for k, other in enumerate(kept) if _overlap(tuning, mode, other, circular)]
+        near = [
+            fate[other]
+            for other in np.flatnonzero(fate >= 0).tolist()
+            if travelled[mode, other] or discriminant(tuning, mode, other, circular)[1] < OVERLAP
+        ]
         highest = level[modes == mode].max() == level.max()
         if near:
             fate[mode] = near[0]
@@ -50,7 +62,9 @@ def merge(
     return kept, modes
 
 
-def _are_linked(field: Field, tuning: Tuning, positions: Floats, mode: Ints, a: int, b: int) -> bool:
+def _are_linked(
+    field: Field, tuning: Tuning, positions: Floats, mode: Ints, a: int, b: int
+) -> bool:
     """Whether jumps between two modes are accepted often enough, from the lighter one."""
     for start, end in ((a, b), (b, a)):
         own = positions[mode == start]
@@ -80,21 +94,26 @@ def _halves(away: Floats) -> Bools | None:
     return side.reshape(away.shape[:2])
 
 
-def split(field: Field, tuning: Tuning, trail: Trail, mode: Ints, label: int) -> tuple[Tuning, Ints]:
-    """Cut a mode in two across a direction that its chains cross seldom, if jumps would do better.
+def split(field: Field, tuning: Tuning, trail: Trail, mode: Ints) -> tuple[Tuning, Bias] | None:
+    """Cut the first mode in two across a direction that its chains cross seldom, if it has one.
 
-    Returns the tuning and the mode of each point, as they were if it is not cut.
+    Returns a tuning with both halves, if jumps link them, and a bias for the valley between them.
     """
-    chains = (mode == label).all(axis=0)
-    away = offset(trail.positions[:, chains], tuning.centre[label], field.circular)
-    side = _halves(away @ np.linalg.inv(tuning.spread[label]).T)
+    chains = mode[0] == 0
+    away = offset(trail.positions[:, chains], tuning.centre[0], field.circular)
+    side = _halves(away @ np.linalg.inv(tuning.spread[0]).T)
     if side is None:
-        return tuning, mode
+        return None
     new, parted = len(tuning.step), mode.copy()
-    parted[:, chains] = np.where(side, new, label)
-    finer = reshape(tuning.only([*range(new), label]), trail, parted, field.circular)
-    linked = _are_linked(field, finer, trail.positions, parted, label, new)
-    return (finer, parted) if linked else (tuning, mode)
+    parted[:, chains] = side * new
+    both = tuning.only([*range(new), 0])
+    shapes = reshape(both, trail, parted, field.circular)
+    # The halves keep the metric of the whole, under which trajectories cross best.
+    both = both._replace(centre=shapes.centre, spread=shapes.spread)
+    direction = discriminant(both, 0, new, field.circular)[0] * ~field.circular
+    span = np.sort(both.centre[[0, new]] @ direction)
+    bias = Bias.across(direction, span, trail.positions[mode == 0]).over_passes()
+    return both if _are_linked(field, both, trail.positions, parted, 0, new) else tuning, bias
 
 
 def are_all_linked(field: Field, tuning: Tuning, positions: Floats, mode: Ints) -> bool:

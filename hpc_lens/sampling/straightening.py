@@ -4,6 +4,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.sampling.metric import Trail
 from hpc_lens.sampling.optimise import climb
 from hpc_lens.sampling.warp import KNOTS, SPACING, Warp
 
@@ -12,11 +13,35 @@ MARGINALS = 0.3  # the weight of each coordinate's own shape; it is thin valleys
 MOST_DRAWS = 2000
 
 
-def straighten(draws: Floats, mode: Ints, columns: Bools) -> Floats | None:
-    """A `Warp`'s slopes, fitted in some columns of draws of u. None if the draws are too few.
+def straighten(trail: Trail, mode: Ints, columns: Bools) -> Floats | None:
+    """A `Warp`'s slopes in some columns, given a trail in u and the mode of each of its points.
+    None if they are too few.
 
-    Each mode has a Gaussian of its own.
+    The likeliest warp may squeeze a side of the posterior that it cannot straighten. So it is taken
+    only as far as it softens the forces.
     """
+    size = len(columns)
+    slopes, plain = _fit(trail.positions.reshape(-1, size), mode.ravel(), columns), Warp.none(size)
+    if slopes is None:
+        return None
+    tried = [slopes**share for share in (0.0, 0.5, 1.0)]
+    squares = np.array([_force_squares(plain.carry(trail, Warp.of_slopes(s)), mode) for s in tried])
+    # Where two images merge, the force diverges under any warp.
+    least = squares.min(axis=0)
+    return tried[int(np.argmin(squares @ (1 / np.maximum(least, 4 * np.median(least)))))]
+
+
+def _force_squares(trail: Trail, mode: Ints) -> Floats:
+    """The squared length of each force, under its mode's covariance."""
+    squares = []
+    for label in np.unique(mode):
+        forces, positions = trail.forces[mode == label], trail.positions[mode == label]
+        squares.append((forces @ np.atleast_2d(np.cov(positions.T)) * forces).sum(axis=1))
+    return np.concatenate(squares)
+
+
+def _fit(draws: Floats, mode: Ints, columns: Bools) -> Floats | None:
+    """Each mode has a Gaussian of its own."""
     every = 1 + len(draws) // MOST_DRAWS | 1  # odd, so as to meet every chain
     u, mode = draws[::every, columns], mode[::every]
     size, enough = u.shape[1], np.bincount(mode) > 3 * u.shape[1]
@@ -35,7 +60,8 @@ def straighten(draws: Floats, mode: Ints, columns: Bools) -> Floats | None:
     cell = (knot + len(KNOTS) * np.arange(size)).ravel()
 
     def at_knots(values: Floats, shift: int = 0) -> Floats:
-        return np.bincount(cell + shift, values.ravel(), size * len(KNOTS)).reshape(size, -1)
+        sums = np.bincount(cell + shift, values.ravel(), size * len(KNOTS))
+        return np.asarray(sums, dtype=float).reshape(size, -1)
 
     def slopes_of(coefficients: Floats) -> Floats:
         return np.asarray(np.exp(basis @ coefficients.reshape(size, DEGREE, 1))[..., 0])

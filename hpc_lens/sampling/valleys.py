@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
-from hpc_lens.sampling.hamiltonian import Tuning, log_responsibilities
+from hpc_lens.sampling.hamiltonian import Tuning, discriminant, log_responsibilities
 from hpc_lens.sampling.target import offset
 
 VALLEY = 1.0  # in log density: the least depth between two modes
@@ -23,10 +23,8 @@ def separate(draws: Floats, tuning: Tuning, circular: Bools, columns: Ints) -> t
         piece = np.array([np.argmax(log_responsibilities(tuning, u, circular)) for u in draws])
     mode = piece.copy()
     for a, b in combinations(np.unique(piece), 2):
-        apart = offset(tuning.centre[a], tuning.centre[b], circular)
-        both = tuning.spread[a] @ tuning.spread[a].T + tuning.spread[b] @ tuning.spread[b].T
-        away = offset(draws[np.isin(piece, (a, b))], tuning.centre[b] + apart / 2, circular)
-        if _deepest_valley(away @ np.linalg.solve(both, apart), 0.0)[0] < VALLEY:
+        away = offset(draws[np.isin(piece, (a, b))], tuning.centre[b], circular)
+        if _deepest_valley(away @ discriminant(tuning, a, b, circular)[0], 0.0)[0] < VALLEY:
             mode[mode == mode[piece == b][0]] = mode[piece == a][0]
     label = 0
     while label <= mode.max():

@@ -1,8 +1,9 @@
 """From the prior to tuned chains in the posterior, in short pieces that can each be saved.
 
 The search comes first. Then chains run in each good mode, in windows of growing length, and each
-window sets the next one's metric. Modes that prove to be one are merged, and those without mass are
-dropped. Where jumps fail to link the others, a bias grows between them. Nothing adapts after the warm-up.
+window sets the next one's coordinates and metric. Modes that prove to be one are merged, those
+without mass are dropped, and one that jumps would cross faster is split. Where jumps fail, a bias
+grows between the modes. Nothing adapts after the warm-up.
 """
 
 from functools import partial
@@ -15,11 +16,11 @@ from hpc_lens.sampling import search
 from hpc_lens.sampling.bias import Bias, Biased
 from hpc_lens.sampling.hamiltonian import Tuning, point_at, trajectory
 from hpc_lens.sampling.metric import Trail, memory, reshape
-from hpc_lens.sampling.modes import are_all_linked, merge, split
+from hpc_lens.sampling.modes import are_all_linked, merge, split, travel
 from hpc_lens.sampling.protocol import Pool, Shared, State, stream
 from hpc_lens.sampling.straightening import straighten
 from hpc_lens.sampling.target import Target
-from hpc_lens.sampling.warp import KNOTS, Warp, Warped
+from hpc_lens.sampling.warp import Warp, Warped
 
 SEARCH, WINDOWS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of their random streams
 
@@ -61,11 +62,13 @@ def _adapt(target: Shared[Target], warp: Warp, bias: Bias, task: tuple) -> tuple
 
 
 def _better_step(step: float, trials: Floats, gain: float) -> float:
-    """Climb the squared jump per gradient.
+    """Climb the squared jump per gradient, given each chain's trials. A chain that is stuck counts
+    as much as one that runs free.
 
     An acceptance rate would not serve: walls and jumps in the density lower it at any step size.
     """
     jitter, score, ease = trials.T
+    score = score / (score.mean(axis=0) + 1e-300)
     if ease.mean() > 0.9:
         return min(step * JITTER, 1.5)
     if not score.any():
@@ -144,14 +147,15 @@ class WarmUp:
         mode = np.arange(max(self.least_chains, 2 * len(peaks))) % len(peaks)
         state.update(
             Bias.between(peaks, np.linalg.norm(factors, axis=2), self.target.circular)._asdict(),
-            warp=np.ones((self.size, len(KNOTS))),
+            warp=Warp.none(self.size).slopes,
             phase=np.array(WINDOWS),
             walker=peaks[mode],
             mode=mode,
             leaps=np.array(0),
         )
-        guesses = 0.5 * self.size**-0.25, 1.5, 3 * np.sqrt(self.size) + 3
-        self._open_window(0, Tuning(peaks, factors, factors, *np.outer(guesses, mode[: len(peaks)] >= 0)))
+        step, strongest = 0.5 * self.size**-0.25, 3 * np.sqrt(self.size) + 3
+        guesses = np.outer([step, 1.5, strongest], np.ones(len(peaks)))
+        self._open_window(0, Tuning(peaks, factors, factors, *guesses))
 
     def _open_window(self, window: int, tuning: Tuning) -> None:
         self.state.update(tuning._asdict(), window=np.array(window), done=np.array(0))
@@ -173,8 +177,8 @@ class WarmUp:
         for mode, step in enumerate(tuning.step):
             own = np.array(trials)[modes == mode]
             gain = 2.5 * count / (done + count + 50 / len(own))
-            tuning.step[mode] = _better_step(step, np.vstack(own), gain)
-        self.bias.visit(np.vstack(piece.positions))
+            tuning.step[mode] = _better_step(step, own, gain)
+        self.bias.visit(piece.positions.reshape(-1, self.size))
         # The trail is saved with every checkpoint, so a long one is thinned.
         every = min(ceil(length * self.chains / max(MOST_KEPT, 3 * self.size)), length // 4)
         for name, part in piece._asdict().items():
@@ -191,10 +195,13 @@ class WarmUp:
     def _close_window(self, window: int, length: int, trail: Trail) -> None:
         state, circular, steps = self.state, self.target.circular, len(trail.positions)
         mode, tuning = np.tile(state["mode"], (steps, 1)), self.tuning
+        travelled = np.eye(len(tuning.step), dtype=bool)
+        if window > 2:  # earlier Gaussians are too rough to say which mode a point is in
+            travelled = travel(tuning, trail.positions, state["mode"], circular)
         if window:
             trail, tuning = self._rewarp(trail, tuning, mode)
         tuning, level = reshape(tuning, trail, mode, circular), trail.log_densities.mean(axis=0)
-        kept, chain_modes = merge(tuning, state["mode"], level, circular, drop=window >= 2)
+        kept, chain_modes = merge(tuning, state["mode"], level, travelled, circular, window >= 2)
         mode = np.tile(chain_modes, (steps, 1))
         if len(kept) < len(tuning.step) or chain_modes.min() < 0:
             tuning = reshape(tuning.only(kept), trail, mode, circular)
@@ -202,39 +209,41 @@ class WarmUp:
             tuning = tuning.only(kept)
 
         field = Biased(Warped(self.shared, self.warp), self.bias)
-        if window >= 2 and len(state["biased"]):
+        if window >= 2 and len(state["span"]):
             linked = are_all_linked(field, tuning, trail.positions, mode)
             state.update(self.bias.over_passes(not linked)._asdict())
-        if window > 2 and len(kept) < min(MOST_MODES, self.chains // 2):
-            tuning, mode = split(field, tuning, trail, mode, 0)
-        state["memory"] = np.array(
-            max(1.0, memory(tuning, trail.positions, mode, circular) * length / steps)
-        )
+        slowness = max(1.0, memory(tuning, trail.positions, mode, circular) * length / steps)
+        state["memory"] = np.array(slowness)
         # A quarter of the longest oscillation, and more where the chains still diffuse.
-        tuning.duration[:] *= np.clip(state["memory"] ** 0.2, 1.3, 2.0)
+        tuning.duration[:] *= np.clip(slowness**0.2, 1.3, 2.0)
         self._place_chains(trail.positions, mode)
 
-        learning = len(state["biased"]) and (len(kept) > 1 or window < 4)
-        if (
+        learning = len(state["span"]) and (len(kept) > 1 or window < 4)
+        if not (
             window + 1 == MOST_WINDOWS
-            or (window >= 2 and length > 12 * state["memory"] and not learning)
+            or (window >= 2 and length > 12 * slowness and not learning)
             or (window >= 4 and state["leaps"] > LEAPS_PER_CHAIN)
         ):
-            state.update(tuning._asdict(), phase=np.array(DISPERSAL))
-        else:
             self._open_window(window + 1, tuning)
+            return
+        # Slow mixing is partly a few stiff corners, which a shorter step gets out of.
+        tuning.step[:] *= np.clip((slowness / 5) ** -0.2, 0.6, 1.0)
+        if not len(state["span"]) and (halves := split(field, tuning, trail, mode)):
+            tuning = halves[0]
+            state.update(halves[1]._asdict())
+        state.update(tuning._asdict(), phase=np.array(DISPERSAL))
 
     def _rewarp(self, trail: Trail, tuning: Tuning, mode: Ints) -> tuple[Trail, Tuning]:
         """Fit the warp afresh, and carry all that is in its coordinates over to the new ones."""
         old, bias = self.warp, self.bias
         columns = (self.target.primary | (self.size <= MOST_WARPED)) & ~self.target.circular
-        slopes = straighten(old.backward(np.vstack(trail.positions)), mode.ravel(), columns)
+        slopes = straighten(old.carry(trail, Warp.none(self.size)), mode, columns)
         if slopes is None:
             return trail, tuning
         self.state["warp"] = slopes
-        new, ends = self.warp, np.zeros((2, self.size))
-        ends[:, bias.biased] = bias.span.T
-        bias.span[:] = new.forward(old.backward(ends))[0][:, bias.biased].T
+        new = self.warp
+        for direction, span in zip(bias.direction, bias.span, strict=True):  # each a coordinate
+            span[:] = new.forward(old.backward(np.outer(span, direction)))[0] @ direction
         centres = old.backward(tuning.centre)
         (centres, slopes), before = new.forward(centres), old.forward(centres)[1]
         factors = tuning.factor * (slopes / before)[..., None]
@@ -249,4 +258,7 @@ class WarmUp:
                 modes[chain] = np.argmin(counts)
                 own = positions[mode == modes[chain]]
                 walkers[chain] = own[-1 - chain * len(own) // (2 * self.chains)]
-        self.state.update(walker=walkers, mode=modes)
+        # Each mode in turn, since a run with fewer walkers takes the first chains.
+        turns = [np.count_nonzero(modes[:chain] == own) for chain, own in enumerate(modes)]
+        order = np.lexsort((modes, turns))
+        self.state.update(walker=walkers[order], mode=modes[order])

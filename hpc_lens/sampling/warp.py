@@ -35,6 +35,10 @@ class Warp(NamedTuple):
         y = SPACING * (np.cumsum(slopes, axis=1) - slopes / 2)
         return cls(y - y[:, [len(KNOTS) // 2]], slopes)
 
+    @classmethod
+    def none(cls, size: int) -> "Warp":
+        return cls.of_slopes(np.ones((size, len(KNOTS))))
+
     def forward(self, u: Floats) -> tuple[Floats, Floats]:
         """y and dy / du, for one u or rows of them."""
         inside = np.clip(u, KNOTS[0], KNOTS[-1])

@@ -155,3 +155,25 @@ def test_gradient_through_the_far_field(crowded, source, monkeypatch):
     model = background(replace(crowded, source=source))
     check(model, monkeypatch)
     check(with_relation(model, ("alpha",), vdslope=near(3.57, 1)), monkeypatch)
+
+
+@pytest.mark.parametrize("source", ["barycentre", "weighted", "marginalised"])
+def test_a_walls_normal_is_where_the_force_diverges(tiny, source):
+    """Two images merge at a caustic, and move as the square root of the distance to it."""
+    posterior, rng, cosines = Posterior(replace(tiny, source=source)), np.random.default_rng(0), []
+    start = posterior.unit(posterior.layout.start)
+    for _ in range(40):
+        inside, beyond = start, start + 0.3 * rng.standard_normal(len(start))
+        if posterior.log_density(beyond) > -np.inf:
+            continue
+        for halving in range(24):
+            middle = (inside + beyond) / 2
+            lost = posterior.log_density(middle) == -np.inf
+            inside, beyond = (inside, middle) if lost else (middle, beyond)
+            if halving == 7:
+                posterior.gradient(beyond)
+                normal, *others = posterior.wall_normals()
+        force = posterior.gradient(inside)[1]
+        if not others:
+            cosines.append(abs(force @ normal) / np.linalg.norm(force) / np.linalg.norm(normal))
+    assert len(cosines) > 10 and np.median(cosines) > 0.999

@@ -115,7 +115,7 @@ def with_halo(model, **changes):
 
 def test_six_equal_modes_are_all_sampled_and_reported(tiny, tmp_path):
     run = sample(
-        with_halo(two_parameters(tiny), angle=Prior("uniform", 0, 1080)), tmp_path, steps=150
+        with_halo(two_parameters(tiny), angle=Prior("uniform", 0, 1080)), tmp_path, steps=300
     )
     summary = run.summary()
     np.testing.assert_allclose([mode["share"] for mode in summary["modes"]], [1 / 6] * 6, atol=0.06)
@@ -124,7 +124,7 @@ def test_six_equal_modes_are_all_sampled_and_reported(tiny, tmp_path):
 
 def test_the_evidence_holds_far_out_in_a_gaussian_prior(tiny, tmp_path):
     model = with_halo(two_parameters(tiny), sigma=Prior("gaussian", mean=1050, sd=1), r_core=11.0)
-    run, posterior = sample(model, tmp_path, steps=100), Posterior(model)
+    run, posterior = sample(model, tmp_path, steps=200), Posterior(model)
     grid = np.arange(1070, 1085, 0.05)
     total = np.logaddexp.reduce(
         [posterior.fit(np.array([s])).log_likelihood + stats.norm.logpdf(s, 1050) for s in grid]
@@ -188,9 +188,9 @@ def test_lenstool_gives_the_native_posterior(tiny, tmp_path):
     (tmp_path / "other").mkdir()
     ours, theirs = (
         sample(tiny, tmp_path),
-        sample(tiny, tmp_path / "other", engine="lenstool", steps=60),
+        sample(tiny, tmp_path / "other", engine="lenstool", steps=120),
     )
     a, b = ours.chain(flat=True), theirs.chain(flat=True)
     assert np.all(np.abs(a.mean(axis=0) - b.mean(axis=0)) < 0.25 * a.std(axis=0))
     np.testing.assert_allclose(b.std(axis=0), a.std(axis=0), rtol=0.2)
-    assert theirs.summary()["engine_calls"] <= 61 * 8
+    assert theirs.summary()["engine_calls"] <= 121 * 4

@@ -51,11 +51,19 @@ def test_the_main_commands_work_without_extras(sources, installer, source, tmp_p
         "pip": [python, "-m", "pip", "install", "--no-compile"],
         "uv": [*UV, "pip", "install", "--python", python],
     }
-    # The other pairing gives the same files, so it need only install.
+
+    def installed():
+        package = next(tmp_path.glob("env/lib/*/site-packages/hpc_lens"))
+        files = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+        return {path: path.read_bytes() for path in files}
+
+    # The other pairing must give the same files, and then one set of commands serves for both.
     other = "git" if source == "wheel" else "wheel"
     call(*install[installer], "--no-deps", sources[other])
+    others = installed()
     call(program.with_name("python"), "-m", "pip", "uninstall", "--yes", "hpc-lens")
     call(*install[installer], sources[source])
+    assert installed() == others and len(others) > 100
 
     environment = os.environ | {"MPI4PY_LIBMPI": "none.so", "PYTHONDONTWRITEBYTECODE": ""}
     here = {"cwd": tmp_path, "env": environment}

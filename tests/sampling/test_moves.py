@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from hpc_lens.runtime.pool import SerialPool
-from hpc_lens.sampling import diagnostics
-from hpc_lens.sampling.ensemble import Ensemble, walker_count
+from hpc_lens.sampling import diagnostics, modes
+from hpc_lens.sampling.ensemble import WalkerEnsemble, walker_count
 from hpc_lens.sampling.evidence import log_evidence
 
 
@@ -121,18 +121,56 @@ class TwoModes(Toy):
         return np.where(right, (u - 1) / 0.026, (u + 1) / 0.02)
 
 
-def sample(target, moves, steps):
+class Corner(Toy):
+    """Three walls that meet where the density is highest."""
+
+    def residuals(self, u, softening):
+        return u - 0.01
+
+    def log_density(self, u):
+        self.beyond = np.flatnonzero(u[:3] < 0)
+        return -np.inf if len(self.beyond) else self.smooth(u)
+
+    def wall_normals(self):
+        return iter(np.eye(self.size)[self.beyond])
+
+    def known(self, draws):
+        low = np.array([-0.01, -0.01, -0.01, -np.inf])
+        return stats.norm.ppf(stats.truncnorm(low, np.inf).cdf(draws - 0.01))
+
+
+class Bent(Toy):
+    """A thin valley that is straight in exp(u)."""
+
+    def residuals(self, u, softening):
+        return np.concatenate([2 * u[..., :1], 30 * (u[..., 1:] - np.exp(u[..., :1]))], axis=-1)
+
+
+class Pass(Toy):
+    """Two wells 9 deep along the first coordinate, one of them 3.5 times as heavy."""
+
+    def residuals(self, u, softening):
+        x = u[..., :1]
+        return np.concatenate([4.2 * (x**2 - 1), 0.8 * (x - 1), 2 * u[..., 1:] - x], axis=-1)
+
+
+def started(target, moves="hmc"):
     pool = SerialPool()
-    walkers = walker_count(moves, target.size, None)
-    ensemble = Ensemble(pool, pool.share(lambda: target), moves, walkers, seed=1, state={})
-    while not (draws := ensemble.advance(steps)):
-        pass
-    return draws.chain
+    walkers = 8 if moves == "hmc" else walker_count(moves, target.size, None)
+    ensemble = WalkerEnsemble(pool, pool.share(lambda: target), moves, walkers, seed=1, state={})
+    while ensemble.stage != "sampling":
+        ensemble.advance(1)
+    return ensemble
+
+
+def sample(target, moves, steps):
+    return started(target, moves).advance(steps).chain
 
 
 @pytest.mark.parametrize(
     ("kind", "moves", "steps"),
     [(kind, "hmc", 500) for kind in (Correlated, Banana, Slab, Cliff, Circle, Corrected)]
+    + [(Corner, "hmc", 500), (Bent, "hmc", 300)]
     + [(kind, "stretch", 2000) for kind in (Slab, Circle, Corrected)],
 )
 def test_each_move_samples_a_known_distribution(kind, moves, steps):
@@ -142,6 +180,35 @@ def test_each_move_samples_a_known_distribution(kind, moves, steps):
         ess = diagnostics.describe(moment, np.zeros(target.size))["ess"]
         assert ess.min() > 300
         assert np.all(np.abs(moment.mean(axis=(0, 1)) - mean) < 4 * np.sqrt(variance / ess))
+
+
+def test_a_bent_valley_is_straightened():
+    ensemble = started(Bent())
+    assert ensemble.state["step"][0] > 0.3
+    u = np.array([[-0.5, 1, 1, 1], [0.5, 1, 1, 1]])
+    slopes = ensemble.warm_up.warp.forward(u)[1]
+    ends = np.repeat(np.exp(u[:, :1]), 4, axis=1)
+    others = ensemble.warm_up.warp.forward(ends)[1][:, 1]
+    along = slopes[:, 0] / (others * ends[:, 0])  # the valley's slope in y is constant if this is
+    assert along[1] / along[0] == pytest.approx(1, abs=0.15)
+
+
+def test_a_bias_carries_walkers_over_a_pass_and_leaves_no_trace(monkeypatch):
+    monkeypatch.setattr(modes, "LINKED", np.inf)
+    target = Pass()
+    ensemble = started(target)
+    assert len(ensemble.state["span"]) == 1
+    draws = ensemble.advance(300)
+    x = draws.chain[..., 0]
+    assert np.all(np.count_nonzero(np.diff(x > 0, axis=0), axis=0) > 5)
+
+    grid = np.linspace(-2, 2, 2001)
+    density = np.exp(-((4.2 * (grid**2 - 1)) ** 2 + (0.8 * (grid - 1)) ** 2) / 2)
+    for feature in (np.sign, np.abs):
+        ess = diagnostics.describe(feature(x)[..., None], np.zeros(1))["ess"][0]
+        expected = np.average(feature(grid), weights=density)
+        assert abs(feature(x).mean() - expected) < 4 * feature(x).std() / np.sqrt(ess)
+    np.testing.assert_allclose(draws.log_prob, target.smooth(draws.chain), atol=1e-9)
 
 
 def test_jumps_give_separate_modes_their_shares():

@@ -21,8 +21,27 @@ from hpc_lens.engines.native.matrices import (
     transpose,
 )
 from hpc_lens.engines.native.patches import Patches, trace_images
-from hpc_lens.engines.native.rays import BLOCK, FIELD, INCOMING, JACOBIAN, SOURCE_K, THETA, Planes, add_field, new_rays, nudge
-from hpc_lens.engines.native.sources import BARYCENTRE, BEND, MARGINALISED, WEIGHTED, Observed, Sources, shortfall
+from hpc_lens.engines.native.rays import (
+    BLOCK,
+    FIELD,
+    INCOMING,
+    JACOBIAN,
+    SOURCE_K,
+    THETA,
+    Planes,
+    add_field,
+    new_rays,
+    nudge,
+)
+from hpc_lens.engines.native.sources import (
+    BARYCENTRE,
+    BEND,
+    MARGINALISED,
+    WEIGHTED,
+    Observed,
+    Sources,
+    shortfall,
+)
 from hpc_lens.jit import inline, nested
 
 OFFSET = 3e-5  # arcsec; derivatives of a Jacobian are differences of two rays this far apart
@@ -129,7 +148,9 @@ def seed(
         v[0, n + ray], v[1, n + ray] = pull.by_ray[0, ray], pull.by_ray[1, ray]
         if copies > 2:
             x, y = shortfall(sources, sources.rays, i, f)
-            by_weight = add((-ux * x, -ux * y, -uy * x, -uy * y), scale(pull.by_log_det[own], spread))
+            by_weight = add(
+                (-ux * x, -ux * y, -uy * x, -uy * y), scale(pull.by_log_det[own], spread)
+            )
             by, extra = _through_weight(seen, sources, i, by_weight)
             by, by_variance = scale(1 / OFFSET, by), by_variance + extra
             v[0, 2 * n + ray], v[0, 3 * n + ray], v[1, 2 * n + ray], v[1, 3 * n + ray] = by
