@@ -110,6 +110,11 @@ class Posterior:
         overlap = 10 * np.maximum(np.log((1.5 * core + 1e-9) / (cut + 1e-9)), 0).sum()
         return np.concatenate((images, self._pull * u, kinematics, [overlap]))
 
+    def landmarks(self, u: Floats) -> Floats:
+        """det A at each observed image. Where it changes sign, the image changes its parity."""
+        point = self.point(u)
+        return self._engine_at(point).determinants(point.scene)
+
     def unmet(self, u: Floats) -> Bools:
         """Which of `residuals` belong to a family that lost an image, or to a misplaced core."""
         point, family = self.point(u), self.engine.seen.family

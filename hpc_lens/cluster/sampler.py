@@ -154,8 +154,9 @@ class ClusterSampler:
         polished = self.pool.map(partial(_polish, self.shared, factor), starts)
         results = self._best_fit(max(polished, key=lambda end: end[1])[0])
 
-        columns = np.flatnonzero(target.primary & ~target.circular)
-        piece, mode = separate(draws, tuning, target.circular, columns)
+        barriers = draws @ self.ensemble.warm_up.guide.mirror.normal.T
+        lines = np.hstack([draws[:, target.primary & ~target.circular], barriers])
+        piece, mode = separate(draws, tuning, target.circular, lines)
         _, first, counts = np.unique(mode[order], return_index=True, return_counts=True)
         results.update(
             more_modes=state["more_modes"],

@@ -23,7 +23,6 @@ KNOTS = 24
 TEMPERATURE = 5.0  # the bias comes to divide the depth of every valley by this
 HEIGHT = 0.07  # of what each of the first visits adds to it
 DEEPEST = 5.0  # valley that is filled from draws alone
-OVERFILL = 1.4  # a curved pass is deeper than it looks along any straight line
 BLUR = 1.5  # knots
 
 
@@ -52,7 +51,7 @@ class Bias(NamedTuple):
         """One row, which fills the valley that some draws show along a direction."""
         bias = cls(direction[None], span[None], np.zeros((1, KNOTS)))
         bias.visit(draws)
-        lifts = np.minimum(OVERFILL * depths(np.log1p(bias.visits[0])), DEEPEST)
+        lifts = np.minimum(depths(np.log1p(bias.visits[0])), DEEPEST)
         bias.visits[0] = (
             np.expm1((DEEPEST - lifts) / (TEMPERATURE - 1)) * (TEMPERATURE - 1) / HEIGHT
         )

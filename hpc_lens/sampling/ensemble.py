@@ -7,11 +7,10 @@ import numpy as np
 
 from hpc_lens.errors import EngineError, InputError
 from hpc_lens.sampling.batching import Batched, Counting
-from hpc_lens.sampling.hamiltonian import Tuning
 from hpc_lens.sampling.protocol import Draws, Pool, Shared, State, stream
 from hpc_lens.sampling.target import Target, offset
 from hpc_lens.sampling.walking import disperse, score, score_one_turn, walk
-from hpc_lens.sampling.warmup import DISPERSAL, LEAPS_PER_PIECE, SAMPLING, WarmUp
+from hpc_lens.sampling.warmup import DISPERSAL, LEAPS_PER_PIECE, SAMPLING, Guide, WarmUp
 from hpc_lens.sampling.warp import Warped
 
 WALKERS = 4  # by default; R-hat < 1.01 needs some 200 effective draws of each
@@ -47,8 +46,8 @@ class WalkerEnsemble:
         return self.pool.share(partial(Warped, self.warm_up.shared, self.warm_up.warp))
 
     @cached_property
-    def tuning(self) -> Shared[Tuning]:
-        return self.pool.share(partial(Tuning, *self.warm_up.tuning))
+    def guide(self) -> Shared[Guide]:
+        return self.pool.share(partial(Guide, *self.warm_up.guide))
 
     @property
     def stage(self) -> str:
@@ -59,11 +58,11 @@ class WalkerEnsemble:
             self.warm_up.advance()
             return None
         if self.warm_up.phase == DISPERSAL:
-            self._disperse(self.tuning)
+            self._disperse()
             return None
-        return self._sample(self.tuning, steps)
+        return self._sample(steps)
 
-    def _disperse(self, tuning: Shared[Tuning]) -> None:
+    def _disperse(self) -> None:
         """Put the walkers at the warm chains, and let them part and settle between the modes.
 
         A walker that the exact density rules out goes on until it does not.
@@ -77,9 +76,7 @@ class WalkerEnsemble:
         walkers = state["walker"][np.arange(self.walkers) % len(state["walker"])]
         tasks = [(stream(self.seed, DISPERSAL, done, w), u, count) for w, u in enumerate(walkers)]
         pool = Batched(self.pool)
-        walkers = np.array(
-            pool.map(partial(disperse, self.density, tuning, self.warm_up.bias), tasks)
-        )
+        walkers = np.array(pool.map(partial(disperse, self.density, self.guide), tasks))
         walkers = warm.centre[0] + offset(walkers, warm.centre[0], self.density.get().circular)
         state.update(walker=walkers, dispersed=np.array(done + count))
         if done + count >= length:
@@ -94,7 +91,7 @@ class WalkerEnsemble:
             elif done > length + 30:
                 raise EngineError("the engine rejects every model that the warm-up accepts")
 
-    def _sample(self, tuning: Shared[Tuning], steps: int) -> Draws:
+    def _sample(self, steps: int) -> Draws:
         import emcee  # it loads scipy.stats, which the workers can do without
 
         from hpc_lens.sampling.moves import HamiltonianMove, StretchMove
@@ -105,7 +102,7 @@ class WalkerEnsemble:
         repeats = 1 + ceil(min(float(state["memory"]), 50)) if costly else 1
         move = (
             HamiltonianMove(
-                partial(walk, self.density, tuning, self.warm_up.bias, repeats),
+                partial(walk, self.density, self.guide, repeats),
                 self.seed,
                 range(first, first + steps),
             )

@@ -1,22 +1,17 @@
-"""How the warm-up's modes lie to each other: which are one, which are two, and which jumps link."""
+"""How the warm-up's modes lie to each other: which are one, and which jumps link."""
 
 from itertools import combinations
 
 import numpy as np
-from scipy import linalg
 
 from hpc_lens.arrays import Bools, Floats, Ints
-from hpc_lens.sampling.bias import Bias
 from hpc_lens.sampling.hamiltonian import Tuning, discriminant, jump, log_responsibilities, point_at
-from hpc_lens.sampling.metric import Trail, reshape
-from hpc_lens.sampling.target import Field, offset
+from hpc_lens.sampling.target import Field
 
 NEGLIGIBLE = 10.0  # a mode whose ln(mass) seems this far below another's is dropped
 OVERLAP = 9.0  # the squared distance within which two modes are one
-LINKED = 0.01  # the acceptance of jumps that is enough
+LINKED = 0.03  # the acceptance of jumps that is enough
 TRIAL_JUMPS = 100
-LAG = 8  # steps, after which a slow direction is still correlated by:
-SLOW = 0.6
 
 
 def travel(tuning: Tuning, positions: Floats, modes: Ints, circular: Bools) -> Bools:
@@ -73,47 +68,6 @@ def _are_linked(
         if np.exp(np.minimum(odds, 0)).mean() > LINKED:
             return True
     return False
-
-
-def _halves(away: Floats) -> Bools | None:
-    """The sides of the slowest direction in whitened (steps, chains, size), if it is slow."""
-    rows = away.reshape(-1, away.shape[2])
-    change = (away[LAG:] - away[:-LAG]).reshape(-1, away.shape[2])
-    if len(change) < 10 * rows.shape[1]:
-        return None
-    rows, guard = rows - rows.mean(axis=0), 1e-3 * np.eye(rows.shape[1])
-    total = rows.T @ rows / len(rows) + guard
-    rates, axes = linalg.eigh(change.T @ change / len(change) / 2 + guard, total)
-    along = rows @ axes[:, 0]
-    side = along > 0
-    for _ in range(20):  # two means, along Fisher's discriminant
-        if rates[0] > 1 - SLOW or not 0.1 < side.mean() < 0.9:
-            return None
-        along = rows @ np.linalg.solve(total, rows[side].mean(axis=0) - rows[~side].mean(axis=0))
-        side = along > (along[side].mean() + along[~side].mean()) / 2
-    return side.reshape(away.shape[:2])
-
-
-def split(field: Field, tuning: Tuning, trail: Trail, mode: Ints) -> tuple[Tuning, Bias] | None:
-    """Cut the first mode in two across a direction that its chains cross seldom, if it has one.
-
-    Returns a tuning with both halves, if jumps link them, and a bias for the valley between them.
-    """
-    chains = mode[0] == 0
-    away = offset(trail.positions[:, chains], tuning.centre[0], field.circular)
-    side = _halves(away @ np.linalg.inv(tuning.spread[0]).T)
-    if side is None:
-        return None
-    new, parted = len(tuning.step), mode.copy()
-    parted[:, chains] = side * new
-    both = tuning.only([*range(new), 0])
-    shapes = reshape(both, trail, parted, field.circular)
-    # The halves keep the metric of the whole, under which trajectories cross best.
-    both = both._replace(centre=shapes.centre, spread=shapes.spread)
-    direction = discriminant(both, 0, new, field.circular)[0] * ~field.circular
-    span = np.sort(both.centre[[0, new]] @ direction)
-    bias = Bias.across(direction, span, trail.positions[mode == 0]).over_passes()
-    return both if _are_linked(field, both, trail.positions, parted, 0, new) else tuning, bias
 
 
 def are_all_linked(field: Field, tuning: Tuning, positions: Floats, mode: Ints) -> bool:

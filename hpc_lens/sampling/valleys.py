@@ -8,15 +8,16 @@ from hpc_lens.arrays import Bools, Floats, Ints
 from hpc_lens.sampling.hamiltonian import Tuning, discriminant, log_responsibilities
 from hpc_lens.sampling.target import offset
 
-VALLEY = 1.0  # in log density: the least depth between two modes
+VALLEY = 1.5  # in log density: the least depth between two modes
 BINS = 60
 BLUR = np.exp(-(np.arange(-5, 6) ** 2) / 4.5)
 
 
-def separate(draws: Floats, tuning: Tuning, circular: Bools, columns: Ints) -> tuple[Ints, Ints]:
+def separate(draws: Floats, tuning: Tuning, circular: Bools, lines: Floats) -> tuple[Ints, Ints]:
     """Each draw's piece, which one Gaussian should fit, and its mode, which may hold several.
 
-    The pieces are the tuning's modes, cut wherever one of these columns has a deep valley.
+    The pieces are the tuning's modes, cut wherever a column of `lines` has a deep valley. Its rows
+    are the draws'.
     """
     piece = np.zeros(len(draws), dtype=np.int64)
     if len(tuning.step) > 1:
@@ -29,10 +30,12 @@ def separate(draws: Floats, tuning: Tuning, circular: Bools, columns: Ints) -> t
     label = 0
     while label <= mode.max():
         own = np.flatnonzero(mode == label)
-        valleys = [(*_deepest_valley(draws[own, i], 0.02), i) for i in columns if len(own) >= 200]
+        valleys = [
+            (*_deepest_valley(x, 0.02), i) for i, x in enumerate(lines[own].T) if len(own) >= 200
+        ]
         depth, place, column = max(valleys, default=(0.0, 0.0, 0))
-        if depth > 2 * VALLEY:  # stricter, since there are many columns
-            beyond = own[draws[own, column] > place]
+        if depth > VALLEY:
+            beyond = own[lines[own, column] > place]
             mode[beyond], piece[beyond] = mode.max() + 1, piece[beyond] + piece.max() + 1
         else:
             label += 1

@@ -5,11 +5,12 @@ from math import log
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats
-from hpc_lens.sampling.bias import Bias, Biased
-from hpc_lens.sampling.hamiltonian import Point, Tuning, point_at, transition
+from hpc_lens.sampling.bias import Biased
+from hpc_lens.sampling.hamiltonian import Point, point_at, transition
+from hpc_lens.sampling.mirror import reflect
 from hpc_lens.sampling.protocol import Shared, stream
 from hpc_lens.sampling.target import Density
-from hpc_lens.sampling.warmup import SAMPLING
+from hpc_lens.sampling.warmup import SAMPLING, Guide
 
 
 def score(shared: Shared[Density], u: Floats) -> tuple[float, Floats]:
@@ -26,24 +27,27 @@ def score_one_turn(shared: Shared[Density], centre: Floats, u: Floats) -> tuple[
 
 
 def _travel(
-    field: Biased, tuning: Tuning, point: Point, count: int, rng: np.random.Generator
+    field: Biased, guide: Guide, point: Point, count: int, rng: np.random.Generator
 ) -> tuple[Point, bool]:
     """Make transitions until `count` points are kept. Returns the last, and whether any moved."""
     moved = False
     while count:
-        point, accepted = transition(field, tuning, point, rng)
+        if len(guide.mirror.normal) and rng.random() < 0.6:
+            point, accepted = reflect(field, guide.mirror, point, rng)
+        else:
+            point, accepted = transition(field, guide.tuning, point, rng)
         moved |= accepted
         count -= field.keeps(point.u, rng)
     return point, moved
 
 
-def disperse(shared: Shared[Density], tuning: Shared[Tuning], bias: Bias, task: tuple) -> Floats:
-    (rng, u, count), field = task, Biased(shared.get(), bias)
-    return _travel(field, tuning.get(), point_at(field, u), count, rng)[0].u
+def disperse(shared: Shared[Density], guide: Shared[Guide], task: tuple) -> Floats:
+    (rng, u, count), field = task, Biased(shared.get(), guide.get().bias)
+    return _travel(field, guide.get(), point_at(field, u), count, rng)[0].u
 
 
 def walk(
-    shared: Shared[Density], tuning: Shared[Tuning], bias: Bias, repeats: int, task: tuple
+    shared: Shared[Density], guide: Shared[Guide], repeats: int, task: tuple
 ) -> tuple[Floats, Floats, Floats, Bools]:
     """Consecutive steps of one walker: its positions, log densities, blobs and acceptances.
 
@@ -51,12 +55,12 @@ def walk(
     for a target's `exact` density, accepted by the change in its ratio to the one that they sample.
     """
     seed, walker, steps, u, log_density, blob = task
-    target, field, rows = shared.get(), Biased(shared.get(), bias), []
+    target, field, rows = shared.get(), Biased(shared.get(), guide.get().bias), []
     calls, point = target.calls, point_at(field, u)
     target.calls = calls  # or the count would depend on how the steps are divided into tasks
     for step in steps:
         rng = stream(seed, SAMPLING, step, walker)
-        end, moved = _travel(field, tuning.get(), point, repeats, rng)
+        end, moved = _travel(field, guide.get(), point, repeats, rng)
         proposed = own = end.log_density - field.lift(end.u)
         if moved and target.exact:
             proposed = target.exact(end.u)

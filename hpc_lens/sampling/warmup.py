@@ -1,13 +1,14 @@
 """From the prior to tuned chains in the posterior, in short pieces that can each be saved.
 
 The search comes first. Then chains run in each good mode, in windows of growing length, and each
-window sets the next one's coordinates and metric. Modes that prove to be one are merged, those
-without mass are dropped, and one that jumps would cross faster is split. Where jumps fail, a bias
-grows between the modes. Nothing adapts after the warm-up.
+window sets the next one's coordinates and metric. Modes that prove to be one are merged, and
+those without mass are dropped. Where jumps fail, a bias grows between the modes. Nothing adapts
+after the warm-up.
 """
 
 from functools import partial
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from hpc_lens.sampling import search
 from hpc_lens.sampling.bias import Bias, Biased
 from hpc_lens.sampling.hamiltonian import Tuning, point_at, trajectory
 from hpc_lens.sampling.metric import Trail, memory, reshape
-from hpc_lens.sampling.modes import are_all_linked, merge, split, travel
+from hpc_lens.sampling.mirror import Mirror, find_mirror
+from hpc_lens.sampling.modes import are_all_linked, merge, travel
 from hpc_lens.sampling.protocol import Pool, Shared, State, stream
 from hpc_lens.sampling.straightening import straighten
 from hpc_lens.sampling.target import Target
@@ -28,8 +30,15 @@ JITTER = 1.6  # trial step sizes are within this factor of the present one
 LEAPS_PER_PIECE = 1500
 MOST_WINDOWS, LEAPS_PER_CHAIN = 9, 25_000  # past either, the warm-up ends even if it mixes badly
 MOST_MODES = 8
+SLUGGISH = 10  # steps of memory, from which a barrier is looked for
 MOST_KEPT = 4000  # draws of one window
 MOST_WARPED = 120  # coordinates; with more, only the primary ones are
+
+
+class Guide(NamedTuple):
+    tuning: Tuning
+    bias: Bias
+    mirror: Mirror
 
 
 class NoStartError(Exception):
@@ -104,6 +113,11 @@ class WarmUp:
     @property
     def bias(self) -> Bias:
         return Bias(*(self.state[name] for name in Bias._fields))
+
+    @property
+    def guide(self) -> Guide:
+        """All that the walkers need, once the warm-up has ended."""
+        return Guide(self.tuning, self.bias, Mirror(*(self.state[name] for name in Mirror._fields)))
 
     @property
     def warp(self) -> Warp:
@@ -228,10 +242,19 @@ class WarmUp:
             return
         # Slow mixing is partly a few stiff corners, which a shorter step gets out of.
         tuning.step[:] *= np.clip((slowness / 5) ** -0.2, 0.6, 1.0)
-        if not len(state["span"]) and (halves := split(field, tuning, trail, mode)):
-            tuning = halves[0]
-            state.update(halves[1]._asdict())
+        mirror = Mirror.none(self.size)
+        if slowness > SLUGGISH:
+            mirror = self._mirror(trail.positions[:, mode[0] == 0], tuning.factor[0])
+        state.update(mirror._asdict())
         state.update(tuning._asdict(), phase=np.array(DISPERSAL))
+
+    def _mirror(self, positions: Floats, factor: Floats) -> Mirror:
+        """Find any barrier in one mode's chains, and fill its valley if no other bias is in use."""
+        warp, rows = self.warp, positions.reshape(-1, self.size)
+        mirror = find_mirror(lambda y: self.target.landmarks(warp.backward(y)), positions, factor)
+        if len(mirror.normal) and not len(self.state["span"]):
+            self.state.update(Bias.across(mirror.normal[0], mirror.places[0, ::2], rows)._asdict())
+        return mirror
 
     def _rewarp(self, trail: Trail, tuning: Tuning, mode: Ints) -> tuple[Trail, Tuning]:
         """Fit the warp afresh, and carry all that is in its coordinates over to the new ones."""

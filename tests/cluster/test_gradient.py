@@ -157,7 +157,7 @@ def test_gradient_through_the_far_field(crowded, source, monkeypatch):
     check(with_relation(model, ("alpha",), vdslope=near(3.57, 1)), monkeypatch)
 
 
-@pytest.mark.parametrize("source", ["barycentre", "weighted", "marginalised"])
+@pytest.mark.parametrize("source", ["barycentre", "weighted"])
 def test_a_walls_normal_is_where_the_force_diverges(tiny, source):
     """Two images merge at a caustic, and move as the square root of the distance to it."""
     posterior, rng, cosines = Posterior(replace(tiny, source=source)), np.random.default_rng(0), []

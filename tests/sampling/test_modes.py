@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from hpc_lens.sampling.bias import Biased
+from hpc_lens.sampling.bias import Bias, Biased
 from hpc_lens.sampling.hamiltonian import Tuning
-from hpc_lens.sampling.metric import Trail, reshape
-from hpc_lens.sampling.modes import split
+from hpc_lens.sampling.mirror import find_mirror
 from hpc_lens.sampling.valleys import separate
 from hpc_lens.sampling.warp import KNOTS, Warp, Warped
 
@@ -29,26 +28,29 @@ class Pair:
 def trail_of(switching):
     rng = np.random.default_rng(0)
     side = np.cumprod(np.where(rng.random((400, 8)) < switching, -1, 1), axis=0)
-    positions = rng.standard_normal((400, 8, SIZE)) + side[..., None] * SHIFT
-    forces = np.tanh(positions @ SHIFT)[..., None] * SHIFT - positions
-    trail = Trail(positions, 0 * side, forces, 0 * forces, 0 * side, 1 + 0 * side)
-    return trail, reshape(ROUND, trail, 0 * side, FLAT), 0 * side
+    return rng.standard_normal((400, 8, SIZE)) + side[..., None] * SHIFT
 
 
-def test_a_seldom_crossed_valley_in_no_coordinate_is_split_filled_and_reported():
-    trail, whole, mode = trail_of(switching=0.01)
-    tuning, bias = split(Pair(), whole, trail, mode)
-    np.testing.assert_allclose(np.abs(tuning.centre), [SHIFT, SHIFT], atol=0.15)
-    field = Biased(Pair(), bias)
-    assert field.lift(0 * SHIFT) > 3 and field.lift(1.5 * SHIFT) == field.lift(-1.5 * SHIFT) == 0
-    draws = trail.positions.reshape(-1, SIZE)
-    found = separate(draws, tuning, FLAT, np.arange(SIZE))[1]
-    assert abs(np.corrcoef(found, draws @ SHIFT > 0)[0, 1]) > 0.98
+def landmarks(u):
+    return np.array([1.0, u[0] - u[1], u @ SHIFT / 3 - 0.2])
 
 
-def test_a_valley_that_is_often_crossed_is_left_alone():
-    trail, whole, mode = trail_of(switching=0.2)
-    assert split(Pair(), whole, trail, mode) is None
+def test_a_seldom_crossed_barrier_in_no_coordinate_is_found_filled_and_reported():
+    positions = trail_of(switching=0.01)
+    mirror = find_mirror(landmarks, positions, np.eye(SIZE))
+    np.testing.assert_allclose(mirror.normal, [SHIFT / 3], atol=1e-9)
+    np.testing.assert_allclose(mirror.places, [[-3, 0.2, 3]], atol=0.1)
+    draws = positions.reshape(-1, SIZE)
+    field = Biased(Pair(), Bias.across(mirror.normal[0], mirror.places[0, ::2], draws))
+    assert field.lift(0 * SHIFT) > 2.5
+    assert field.lift(1.5 * SHIFT) == field.lift(-1.5 * SHIFT) == 0
+    assert not separate(draws, ROUND, FLAT, draws)[1].any()
+    found = separate(draws, ROUND, FLAT, draws @ mirror.normal.T)[1]
+    assert np.corrcoef(found, draws @ SHIFT > 0)[0, 1] > 0.98
+
+
+def test_a_barrier_that_is_often_crossed_gets_no_mirror():
+    assert len(find_mirror(landmarks, trail_of(switching=0.2), np.eye(SIZE)).normal) == 0
 
 
 @pytest.mark.parametrize(("shift", "count"), [(0.0, 1), (2.0, 1), (8.0, 2)])
@@ -56,7 +58,7 @@ def test_a_light_mode_in_one_coordinate_is_reported(shift, count):
     draws = np.random.default_rng(1).standard_normal((3000, SIZE))
     draws[:300, 4] += shift
     draws[:, 5] = np.exp(draws[:, 5])  # a long tail is no mode
-    found = separate(draws, ROUND, FLAT, np.arange(SIZE))[1]
+    found = separate(draws, ROUND, FLAT, draws)[1]
     assert len(np.unique(found)) == count
     assert found.sum() == pytest.approx(300 * (count - 1), abs=5)
 

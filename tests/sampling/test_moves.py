@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from hpc_lens.runtime.pool import SerialPool
-from hpc_lens.sampling import diagnostics, modes
+from hpc_lens.sampling import diagnostics, modes, warmup
 from hpc_lens.sampling.ensemble import WalkerEnsemble, walker_count
 from hpc_lens.sampling.evidence import log_evidence
 
@@ -30,8 +30,11 @@ class Toy:
     def gradient(self, u):
         return self.log_density(u), self.smooth(u + 1e-20j * np.eye(self.size)).imag / 1e-20
 
+    def landmarks(self, u):
+        return np.ones(1)
+
     def unmet(self, u):
-        return np.ones(self.size, bool)
+        return np.ones(len(self.residuals(u, 0)), bool)
 
     def describe(self, u):
         return np.append(u, 0.0)
@@ -154,6 +157,24 @@ class Pass(Toy):
         return np.concatenate([4.2 * (x**2 - 1), 0.8 * (x - 1), 2 * u[..., 1:] - x], axis=-1)
 
 
+class Gap(Toy):
+    """A Gaussian with a slot, in no one coordinate, that trajectories seldom leap."""
+
+    size = 8
+
+    def residuals(self, u, softening):
+        return u * np.linspace(1, 2, self.size) - 0.1
+
+    def landmarks(self, u):
+        return self.residuals(u, 0).sum(axis=-1, keepdims=True) / np.sqrt(self.size) + 0.3
+
+    def log_density(self, u):
+        return self.smooth(u) if abs(self.landmarks(u)[0]) > 0.5 else -np.inf
+
+    def wall_normals(self):
+        yield np.linspace(1, 2, self.size)
+
+
 def started(target, moves="hmc"):
     pool = SerialPool()
     walkers = 8 if moves == "hmc" else walker_count(moves, target.size, None)
@@ -209,6 +230,22 @@ def test_a_bias_carries_walkers_over_a_pass_and_leaves_no_trace(monkeypatch):
         expected = np.average(feature(grid), weights=density)
         assert abs(feature(x).mean() - expected) < 4 * feature(x).std() / np.sqrt(ess)
     np.testing.assert_allclose(draws.log_prob, target.smooth(draws.chain), atol=1e-9)
+
+
+def test_a_mirror_carries_walkers_across_a_slot(monkeypatch):
+    monkeypatch.setattr(warmup, "MOST_WINDOWS", 5)
+    monkeypatch.setattr(warmup, "_better_step", lambda *_: 0.2)
+    sides = np.outer([0.3, -0.3], np.ones(8)), np.tile(np.eye(8), (2, 1, 1))
+    monkeypatch.setattr(warmup.search, "explore", lambda *_: (sides[0][0], 0.0))
+    monkeypatch.setattr(warmup.search, "distinct_modes", lambda *_: sides)
+    target = Gap()
+    ensemble = started(target)
+    assert len(ensemble.state["normal"]) == 1
+    above = (target.landmarks(ensemble.advance(400).chain) > 0) * 1.0
+    ess = diagnostics.describe(above, np.zeros(1))["ess"][0]
+    masses = stats.norm.sf([0.2, 0.8])
+    assert ess > 200
+    assert above.mean() == pytest.approx(masses[0] / masses.sum(), abs=4 * 0.47 / np.sqrt(ess))
 
 
 def test_jumps_give_separate_modes_their_shares():

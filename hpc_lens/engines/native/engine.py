@@ -112,6 +112,11 @@ class NativeEngine:
         terms = self._further_terms(self.seen.position, exact=False) if self._further else []
         return np.concatenate([offsets, *(term.residuals for term in terms)])
 
+    def determinants(self, scene: Scene) -> Floats:
+        """det A at the observed positions."""
+        xx, xy, yx, yy = self._forward(scene, 1.0)[1][rays.JACOBIAN : rays.SOURCE_K]
+        return np.asarray(xx * yy - xy * yx)
+
     def far_terms(self, scene: Scene, batch: int) -> Floats:
         """What `patches.terms[batch]` must be for a scene."""
         self.lens.load(scene)

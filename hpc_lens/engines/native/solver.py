@@ -28,6 +28,7 @@ from hpc_lens.jit import inline, nested
 
 LONGEST_STEP = 0.5  # arcsec; a longer Newton step could reach another image
 MOST_STEPS = 40
+MOST_CROSSINGS = 2  # of critical lines; a ray that bounces on finds other images by chance alone
 SAME_IMAGE = 1e-3  # arcsec
 REACH = 3.0  # arcsec
 
@@ -43,6 +44,7 @@ def _newton(
     infinite. The others note where it crossed a critical line nearest to its source, and how near.
     """
     n = len(pending)
+    crossings = np.zeros(n, np.int64)
     active, previous, count = np.empty(n, np.int64), np.empty((7, n)), 0
     for i in range(n):
         active[count] = i
@@ -60,6 +62,7 @@ def _newton(
                 change = add(product(m, load(previous, 0, i)), diagonal(-1.0))
                 bend = 0.05 + sqrt(dot(change, change) / previous[4, i])
                 back = 1 / (1 - det(load(previous, 0, i)) / det(jacobian))
+                crossings[i] += 0 < back < 1
                 if 0 < back < 1 and sx * sx + sy * sy < marks[4, i]:
                     marks[2, i] = rays[THETA, i] - back * previous[5, i]
                     marks[3, i] = rays[THETA + 1, i] - back * previous[6, i]
@@ -67,7 +70,7 @@ def _newton(
             if min(bend, 1e4) * squared < tolerance:  # this step leaves an error of half that
                 nudge(planes, rays, i, dx, dy)
                 pending[i] = False
-            elif squared < np.inf:
+            elif squared < np.inf and crossings[i] <= MOST_CROSSINGS:
                 cut, ex, ey = 1.0, rays[THETA, i] - marks[0, i], rays[THETA + 1, i] - marks[1, i]
                 if abs(ex) < np.inf:
                     cut = 1 / (1 + (dx * ex + dy * ey) / (ex * ex + ey * ey))
