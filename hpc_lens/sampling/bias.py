@@ -61,10 +61,11 @@ class Bias(NamedTuple):
         """What the visits take from the log density at each knot."""
         return (TEMPERATURE - 1) * np.log1p(HEIGHT * self.visits / (TEMPERATURE - 1))
 
-    def over_passes(self, wanted: bool = True) -> "Bias":
-        """The rows that have a pass to lower, if any are wanted."""
-        rows = np.array([wanted and depths(heap).max() > 0.5 for heap in self.heaps()], dtype=bool)
-        return Bias(*(part[rows] for part in self))
+    def needed(self, linked: Floats) -> "Bias":
+        """The rows that have a pass to lower, unless jumps between the `linked` centres span it."""
+        passes = np.array([depths(heap).max() > 0.25 for heap in self.heaps()], dtype=bool)
+        spanned = np.ptp(linked @ self.direction.T, axis=0) > 0.7 * np.ptp(self.span, axis=1)
+        return Bias(*(part[passes & ~spanned] for part in self))
 
     def visit(self, positions: Floats) -> None:
         low, high = self.span.T

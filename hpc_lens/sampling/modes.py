@@ -10,7 +10,7 @@ from hpc_lens.sampling.target import Field
 
 NEGLIGIBLE = 10.0  # a mode whose ln(mass) seems this far below another's is dropped
 OVERLAP = 9.0  # the squared distance within which two modes are one
-LINKED = 0.03  # the acceptance of jumps that is enough
+LINKED = 0.2  # the acceptance of jumps that is enough
 TRIAL_JUMPS = 100
 
 

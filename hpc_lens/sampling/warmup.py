@@ -225,7 +225,7 @@ class WarmUp:
         field = Biased(Warped(self.shared, self.warp), self.bias)
         if window >= 2 and len(state["span"]):
             linked = are_all_linked(field, tuning, trail.positions, mode)
-            state.update(self.bias.over_passes(not linked)._asdict())
+            state.update(self.bias.needed(tuning.centre if linked else tuning.centre[:1])._asdict())
         slowness = max(1.0, memory(tuning, trail.positions, mode, circular) * length / steps)
         state["memory"] = np.array(slowness)
         # A quarter of the longest oscillation, and more where the chains still diffuse.
