@@ -10,6 +10,7 @@ from hpc_lens.sampling.target import Target, offset
 
 STARTS, MOST_ROUNDS = 8, 24
 WORTH_A_WALKER = 12.0  # how far a mode's log density may be below the best
+RIDGE = 100.0  # in chi2
 SOFTENINGS = (0.5, 0.15, 0.04)
 MOST_FITTED = 400  # coordinates; least squares on more would cost more than the sampling
 
@@ -58,6 +59,13 @@ def explore(
     return climb(target.gradient, u, curvature_factor(target, u))
 
 
+def _ridge_between(target: Target, a: Floats, b: Floats) -> bool:
+    """Whether even the smoothest stand-in is far worse on the way from a to b than at either."""
+    way = offset(b, a, target.circular)
+    costs = [np.sum(target.residuals(a + part * way, 1.0) ** 2) for part in (0, 1, 0.31, 0.57)]
+    return bool(max(costs[2:]) > max(costs[:2]) + RIDGE)
+
+
 def is_settled(target: Target, ends: Floats, values: Floats) -> bool:
     """Whether to stop searching, given where each start so far ended and its log density there."""
     best, rounds = values.max(initial=-np.inf), len(values) // STARTS
@@ -73,6 +81,11 @@ def is_settled(target: Target, ends: Floats, values: Floats) -> bool:
         apart = offset(ends[twins[:count]], ends[index], target.circular)
         if np.abs(apart).max(axis=1).min() > 0.2:
             news = index
+    basins: list[Floats] = []
+    for index in np.flatnonzero(values > best - 3):
+        if all(_ridge_between(target, ends[index], other) for other in basins):
+            news = max(news, int(index)) if basins else news
+            basins.append(ends[index])
     if near.mean() >= 0.5 and news == np.argmax(near):  # one broad basin
         return True
     return rounds >= MOST_ROUNDS or rounds - 1 - news // STARTS >= (2 if near.sum() >= 4 else 5)

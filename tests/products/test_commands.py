@@ -18,7 +18,7 @@ def folder(command, tmp_path_factory):
     folder = tmp_path_factory.mktemp("products")
     command("example", "tiny", folder)
     hpc_lens.sample(
-        folder / "model.toml", folder / "run.h5", steps=20, seed=1, workers=1, quiet=True
+        folder / "model.toml", folder / "run.h5", steps=40, seed=1, workers=1, quiet=True
     )
     return folder
 
