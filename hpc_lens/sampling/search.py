@@ -36,7 +36,11 @@ def approach(target: Target, u: Floats, softenings: tuple[float, ...] = SOFTENIN
     for attempt in range(7):
         if not (unmet := target.unmet(u)).any():
             break
-        if attempt == 1 and len(u) <= MOST_FITTED:
+        if len(u) > MOST_FITTED:  # then only those that bear most on what is unmet
+            slopes = jacobian(stressed, u, np.arange(len(u)))[unmet]
+            bearing = np.argsort(-np.linalg.norm(slopes, axis=0) * ~target.primary)
+            columns = np.union1d(columns, bearing[: MOST_FITTED // 20])
+        elif attempt == 1:
             columns = np.arange(len(u))
         weights = weights * np.where(unmet, 2.5, 1.0)
         u = descend(stressed, u, columns, 8, 0.1)
