@@ -7,8 +7,7 @@ from astropy.table import Table
 from scipy.special import chdtrc, softmax
 
 from hpc_lens.arrays import Floats
-from hpc_lens.engines.native.patches import NO_PATCHES
-from hpc_lens.engines.native.sources import MARGINALISED, Observed, linear_residuals, locate_sources
+from hpc_lens.engines.native.sources import MARGINALISED, Observed, average_rays, linear_residuals
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue
 from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES, Ensemble, Origin, ensemble
@@ -88,7 +87,8 @@ def _families(
 def _scan(families: list[Floats], z: Floats, error: float, models: Ensemble, index: int) -> Floats:
     """ln L with the source integrated out, and chi2, as (2, families, redshifts)."""
     optics, extra = models.optics(index), models.scene(index).extra_error[0]
-    k, out = optics.source_k(z), np.empty((2, len(families), len(z)))
+    out, planes_in_front = np.empty((2, len(families), len(z))), np.searchsorted(optics.z, z)
+    pencils = [optics.pencil(z[planes_in_front == count]) for count in np.unique(planes_in_front)]
     for number, points in enumerate(families):
         # To the engine, each redshift is one more family with the same images.
         trial = np.arange(len(z)).repeat(len(points))
@@ -99,7 +99,11 @@ def _scan(families: list[Floats], z: Floats, error: float, models: Ensemble, ind
             trial,
             MARGINALISED,
         )
-        sources = locate_sources(optics.planes, NO_PATCHES, seen, k, extra)
+        rays = []
+        for pencil, blend in pencils:  # between two planes, one trace serves every redshift
+            near, far = pencil(points.T)[:, :, None]
+            rays.append((near + blend[:, None] * (far - near)).reshape(len(near), -1))
+        sources = average_rays(seen, np.hstack(rays), extra)
         residuals = linear_residuals(seen, sources, SOFTENING).reshape(len(z), -1)
         chi2 = (residuals**2).sum(axis=1)
         volume = np.linalg.slogdet(sources.spread.T.reshape(-1, 2, 2))[1]

@@ -66,13 +66,19 @@ def locate_sources(
     planes: Planes, patches: Patches, seen: Observed, k: Floats, extra_error: float
 ) -> Sources:
     gather_near(planes, patches)
-    n, families = len(seen.family), len(seen.first) - 1
+    n = len(seen.family)
     rays = new_rays(planes, n)
     for i in range(n):
         rays[THETA, i], rays[THETA + 1, i] = seen.position[0, i], seen.position[1, i]
         rays[SOURCE_K, i] = k[seen.family[i]]
     trace_images(planes, patches, rays, np.arange(n))
+    return average_rays(seen, rays, extra_error)
 
+
+@kernel
+def average_rays(seen: Observed, rays: Floats, extra_error: float) -> Sources:
+    """The sources, from the BETA and JACOBIAN rows of rays through the observed positions."""
+    n, families = len(seen.family), len(seen.first) - 1
     precision, weight = np.empty((4, n)), np.empty((4, n))
     position, spread = np.empty((2, families)), np.empty((4, families))
     log_norm = 0.0
