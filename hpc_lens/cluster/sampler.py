@@ -149,11 +149,13 @@ class ClusterSampler:
 
         order = np.argsort(-log_prob.ravel())
         starts = [*state["ends"][np.argsort(-state["found"])[:2]], *draws[order[:2]]]
-        draws, slopes = density.get().warp.forward(draws)
-        factor = tuning.factor[0] / slopes[order[0], :, None]
+        warp = density.get().warp
+        factor = tuning.factor[0] / warp.forward(draws[order[0]])[1][:, None]
         polished = self.pool.map(partial(_polish, self.shared, factor), starts)
         results = self._best_fit(max(polished, key=lambda end: end[1])[0])
 
+        for rows in np.split(draws, range(100, len(draws), 100)):  # in pieces, to spare memory
+            rows[:] = warp.forward(rows)[0]
         barriers = draws @ self.ensemble.warm_up.guide.mirror.normal.T
         lines = np.hstack([draws[:, target.primary & ~target.circular], barriers])
         piece, mode = separate(draws, tuning, target.circular, lines)

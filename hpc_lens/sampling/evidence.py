@@ -50,7 +50,9 @@ def log_evidence(
         proposals.append(centre + away)
         inside.append((np.abs(away[:, circular]) < np.pi).all(axis=1))  # one turn is counted once
     points = np.vstack([held, *proposals])
-    of_draws, of_proposals = np.split(log_densities(points) - log_proposal(points), 2)
+    pieces = np.split(points, range(500, len(points), 500))  # to spare memory
+    ratios = np.concatenate([log_densities(piece) - log_proposal(piece) for piece in pieces])
+    of_draws, of_proposals = np.split(ratios, 2)
     of_proposals[~np.concatenate(inside)] = -np.inf
     of_draws = of_draws[np.isfinite(of_draws)]
 
