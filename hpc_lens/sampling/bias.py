@@ -78,7 +78,8 @@ class Biased:
 
     def __init__(self, field: Field, bias: Bias) -> None:
         self.field, self.circular = field, field.circular
-        lifts = bias.heaps().max(axis=1, keepdims=True) - bias.heaps()
+        heaps = bias.heaps()
+        lifts = heaps.max(axis=1, keepdims=True) - heaps
         scales = (KNOTS - 1) / np.ptp(bias.span, axis=1)
         origins = (bias.span[:, 0] * scales).tolist()
         self._rows = list(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from hpc_lens.arrays import Bools, Floats
+from hpc_lens.arrays import Bools, Floats, Ints
 from hpc_lens.sampling.target import Field, offset
 
 MOST_LEAPS = 300
@@ -184,6 +184,13 @@ def log_responsibilities(tuning: Tuning, u: Floats, circular: Bools) -> Floats:
     distances = (whitened(tuning, u, circular) ** 2).sum(axis=1)
     weights = -(len(u) + 7) / 2 * np.log1p(distances / 7) - log_volumes(tuning)
     return np.asarray(weights - np.logaddexp.reduce(weights))
+
+
+def likeliest_modes(tuning: Tuning, draws: Floats, circular: Bools) -> Ints:
+    """The mode that each row most likely belongs to."""
+    if len(tuning.step) == 1:
+        return np.zeros(len(draws), dtype=np.int64)
+    return np.array([np.argmax(log_responsibilities(tuning, u, circular)) for u in draws])
 
 
 def jump(field: Field, tuning: Tuning, mode: int, other: int, start: Point) -> tuple[Point, float]:

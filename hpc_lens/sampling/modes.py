@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
-from hpc_lens.sampling.hamiltonian import Tuning, discriminant, jump, log_responsibilities, point_at
+from hpc_lens.sampling.hamiltonian import Tuning, discriminant, jump, likeliest_modes, point_at
 from hpc_lens.sampling.target import Field
 
 NEGLIGIBLE = 10.0  # a mode whose ln(mass) seems this far below another's is dropped
@@ -18,9 +18,9 @@ def travel(tuning: Tuning, positions: Floats, modes: Ints, circular: Bools) -> B
     """For each pair of modes, whether a chain that was tuned for one spent a while in the other."""
     count = len(tuning.step)
     travelled = np.eye(count, dtype=bool)
-    for chain, mode in enumerate(modes if count > 1 else ()):
+    for chain, mode in enumerate(modes):
         glimpses = positions[:: 1 + len(positions) // 12, chain]
-        found = [np.argmax(log_responsibilities(tuning, u, circular)) for u in glimpses]
+        found = likeliest_modes(tuning, glimpses, circular)
         travelled[mode] |= np.bincount(found, minlength=count) > 1
     return travelled | travelled.T
 

@@ -6,7 +6,7 @@ from numpy.polynomial.legendre import legvander
 from hpc_lens.arrays import Bools, Floats, Ints
 from hpc_lens.sampling.metric import Trail
 from hpc_lens.sampling.optimise import climb
-from hpc_lens.sampling.warp import KNOTS, SPACING, Warp
+from hpc_lens.sampling.warp import KNOTS, SPACING, Warp, locate
 
 DEGREE = 4  # of the polynomial that ln(dy / du) is, across the draws
 MARGINALS = 0.3  # the weight of each coordinate's own shape; it is thin valleys that cost steps
@@ -54,9 +54,8 @@ def _fit(draws: Floats, mode: Ints, columns: Bools) -> Floats | None:
     penalty = (0.01 + 10 / len(u)) * np.arange(1, DEGREE + 1) ** 2
 
     # y and dy / du are linear in the slopes at the knots, with these weights.
-    inside = np.clip(u, KNOTS[0], KNOTS[-1])
-    knot = np.searchsorted(KNOTS[1:-1], inside)
-    part, beyond = (inside - KNOTS[knot]) / SPACING, u - inside
+    knot, past, beyond = locate(u)
+    part = past / SPACING
     cell = (knot + len(KNOTS) * np.arange(size)).ravel()
 
     def at_knots(values: Floats, shift: int = 0) -> Floats:

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
-from hpc_lens.sampling.hamiltonian import Tuning, discriminant, log_responsibilities
+from hpc_lens.sampling.hamiltonian import Tuning, discriminant, likeliest_modes
 from hpc_lens.sampling.target import offset
 
 VALLEY = 1.5  # in log density: the least depth between two modes
@@ -19,9 +19,7 @@ def separate(draws: Floats, tuning: Tuning, circular: Bools, lines: Floats) -> t
     The pieces are the tuning's modes, cut wherever a column of `lines` has a deep valley. Its rows
     are the draws'.
     """
-    piece = np.zeros(len(draws), dtype=np.int64)
-    if len(tuning.step) > 1:
-        piece = np.array([np.argmax(log_responsibilities(tuning, u, circular)) for u in draws])
+    piece = likeliest_modes(tuning, draws, circular)
     mode = piece.copy()
     for a, b in combinations(np.unique(piece), 2):
         away = offset(draws[np.isin(piece, (a, b))], tuning.centre[b], circular)

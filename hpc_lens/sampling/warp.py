@@ -12,13 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Floats, Ints
 from hpc_lens.jit import kernel
 from hpc_lens.sampling.metric import Trail
 from hpc_lens.sampling.protocol import Shared
 from hpc_lens.sampling.target import Density
 
 KNOTS, SPACING = np.linspace(-4, 4, 25, retstep=True)
+
+
+def locate(u: Floats) -> tuple[Ints, Floats, Floats]:
+    """The knot below each u, how far past it u lies within the KNOTS, and how far beyond them."""
+    inside = np.clip(u, KNOTS[0], KNOTS[-1])
+    knot = np.searchsorted(KNOTS[1:-1], inside)
+    return knot, inside - KNOTS[knot], u - inside
 
 
 class Warp(NamedTuple):
@@ -41,11 +48,10 @@ class Warp(NamedTuple):
 
     def forward(self, u: Floats) -> tuple[Floats, Floats]:
         """y and dy / du, for one u or rows of them."""
-        inside = np.clip(u, KNOTS[0], KNOTS[-1])
-        rows, knot = np.arange(u.shape[-1]), np.searchsorted(KNOTS[1:-1], inside)
-        left, past = self.slopes[rows, knot], inside - KNOTS[knot]
+        rows, (knot, past, beyond) = np.arange(u.shape[-1]), locate(u)
+        left = self.slopes[rows, knot]
         slope = left + (self.slopes[rows, knot + 1] - left) * past / SPACING
-        return self.positions[rows, knot] + past * (left + slope) / 2 + (u - inside) * slope, slope
+        return self.positions[rows, knot] + past * (left + slope) / 2 + beyond * slope, slope
 
     def backward(self, y: Floats) -> Floats:
         """u, for one y or rows of them."""
