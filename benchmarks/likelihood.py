@@ -47,9 +47,9 @@ def draws(model: object) -> tuple[Posterior, list[np.ndarray]]:
     sampler, rng = ClusterSampler(model, seed=0), np.random.default_rng(0)
     sampler.attach(SerialPool(), None)
     target = sampler.target
-    u, _ = max((explore(target, rng, None) for _ in range(2)), key=lambda end: end[1])
+    u, _ = max((explore(target, rng, 0, None) for _ in range(2)), key=lambda end: end[1])
     factor, step = curvature_factor(target, u)[None], 0.3 if len(u) == 90 else 0.04
-    tuning = Tuning(u[None], factor, factor, np.array([step]), np.array([1.5]))
+    tuning = Tuning(u[None], factor, factor, *np.array([[step], [1.5], [3 * len(u) ** 0.5 + 3]]))
     points = [point_at(target, u)]
     while len(points) < 35:  # a mode on a caustic needs short steps at first
         point, moved = transition(target, tuning, points[-1], rng)
