@@ -63,12 +63,13 @@ def lay_out(header: Header, shapes: Shapes, capacity: int, slots: tuple[int, int
     marker = secrets.randbits(62) | 1 << 62
     reserved = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     reserved.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    reserved.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
 
     # The earliest format has no checksum over attributes, so `iteration` can be changed in place.
     with h5py.File(recorder, "w", libver="earliest", alignment_interval=8) as file:
 
         def reserve(name: str, shape: tuple[int, ...], dtype: Any) -> None:
-            dataset = file.create_dataset(name, shape, dtype, dcpl=reserved, fill_time="never")
+            dataset = file.create_dataset(name, shape, dtype, dcpl=reserved)
             offsets[name] = dataset.id.get_offset() if dataset.size else 0
 
         file.attrs.update(format=FORMAT, format_version=VERSION, id=header.record["id"])
