@@ -22,6 +22,7 @@ SLOTS = ("checkpoint/0", "checkpoint/1")
 SLOT_HEAD = struct.Struct("<QQQ")  # sequence number, payload's length, CRC-32
 GROUPS = ("state", "results", "statistics")
 PIECE = 4 << 20  # bytes of chain in memory at once
+SMALL_BUFFER = 512  # bytes; the default is the file system's block, which may be megabytes
 EVERYTHING = slice(None)
 
 Arrays = dict[str, np.ndarray]
@@ -87,7 +88,8 @@ def location(name: str) -> str:
 def opened(path: Path) -> Iterator[h5py.File]:
     """Open a run for reading. Given a file object, HDF5 takes no lock that a writer could meet."""
     try:
-        with path.open("rb", buffering=0) as raw, h5py.File(raw, "r") as file:
+        # Buffered, because h5py takes a short read for a whole one, and Linux stops at 2 GiB.
+        with path.open("rb", buffering=SMALL_BUFFER) as raw, h5py.File(raw, "r") as file:
             if file.attrs.get("format") != FORMAT:
                 raise InputError("this HDF5 file is not an hpc-lens run", path)
             if file.attrs["format_version"] > VERSION:

@@ -15,8 +15,9 @@ import pytest
 
 from hpc_lens import open_run
 from hpc_lens.errors import HpcLensError, InputError
-from hpc_lens.runtime import lock, store
+from hpc_lens.runtime import lock, runfile, store
 from hpc_lens.runtime.lock import WriterLock
+from hpc_lens.runtime.skeleton import lay_out
 from hpc_lens.sampling import driver
 
 
@@ -49,6 +50,18 @@ def test_a_finished_run_is_one_tight_file(whole):
     assert list(whole.path.parent.iterdir()) == [whole.path]
     with h5py.File(whole.path) as file:
         assert file["mcmc/chain"].shape == (330, 4, 3)
+
+
+def test_a_slot_longer_than_one_system_call_is_read_to_its_end(whole, tmp_path):
+    path, size = tmp_path / "run.h5", 2 << 30
+    skeleton = lay_out(runfile.read_header(whole.path), {}, 0, (0, size))
+    last_byte = (skeleton.offsets["checkpoint/1"] + size - 1, b"\7")
+    with path.open("wb") as file:
+        file.truncate(skeleton.size)
+        for offset, data in [*skeleton.writes, last_byte]:
+            store.write_at(file.fileno(), data, offset)
+    with runfile.opened(path) as file:
+        assert file["checkpoint/1"][:][-1] == 7
 
 
 class Crash(BaseException):
