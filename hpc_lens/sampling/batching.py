@@ -18,7 +18,7 @@ class Batched:
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         items = list(items)
-        size = -(-len(items) // self.pool.size)
+        size = max(-(-len(items) // self.pool.size), 1)
         batches = [items[first : first + size] for first in range(0, len(items), size)]
         results = self.pool.map(partial(_each, function), batches)
         return [result for batch in results for result in batch]

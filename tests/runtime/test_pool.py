@@ -13,6 +13,7 @@ from hpc_lens.jit import kernel
 from hpc_lens.runtime import launcher, output
 from hpc_lens.runtime.pool import open_pool
 from hpc_lens.runtime.progress import Progress
+from hpc_lens.sampling.batching import Batched
 
 SCRIPT = """
 import json, os, sys, time
@@ -121,6 +122,12 @@ def test_a_kernel_shares_no_machine_code_with_another(monkeypatch, tmp_path):
 def test_launchers_are_recognised(monkeypatch, environment, size):
     monkeypatch.setattr(launcher.os, "environ", environment)
     assert getattr(launcher.detect(), "size", None) == size
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_batches_keep_the_contract_of_map(count):
+    with open_pool(2) as pool:
+        assert Batched(pool).map(str, range(count)) == [*map(str, range(count))]
 
 
 def test_too_many_workers_are_refused():
