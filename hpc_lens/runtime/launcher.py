@@ -27,11 +27,20 @@ def detect() -> Launcher | None:
     """The launcher that started several copies of this program, if one did."""
     for name, rank, size in VARIABLES:
         if size in os.environ:
-            if name == "srun" and int(os.environ.get("SLURM_STEP_ID", 0)) > SLURM_SPECIAL_STEPS:
+            if name == "srun" and in_slurm_shell():
                 return None
             found = Launcher(name, int(os.environ.get(rank, 0)), int(os.environ[size]))
             return found if found.size > 1 else None
     return None
+
+
+def in_slurm_shell() -> bool:
+    """Whether this is one command of a shell that SLURM started, whose variables it inherits."""
+    # Some versions of SLURM print the id as a signed 32-bit number.
+    if int(os.environ.get("SLURM_STEP_ID", 0)) % 2**32 > SLURM_SPECIAL_STEPS:
+        return True
+    # `srun --pty bash`: the task leads the session, and gives each command a group of its own.
+    return os.environ.get("SLURM_TASK_PID") == str(os.getsid(0)) != str(os.getpgrp())
 
 
 def usable_cores() -> int:

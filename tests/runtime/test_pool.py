@@ -114,6 +114,7 @@ def test_a_kernel_shares_no_machine_code_with_another(monkeypatch, tmp_path):
     [
         ({"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, None),  # a batch script without srun
         ({"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_ID": "4294967290"}, None),  # salloc's shell
+        ({"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_ID": "-6"}, None),  # the same id, signed
         ({"SLURM_STEP_NUM_TASKS": "8", "SLURM_STEP_ID": "0"}, 8),
         ({"SLURM_STEP_NUM_TASKS": "2", "PMI_SIZE": "64"}, 64),
         ({"OMPI_COMM_WORLD_SIZE": "1"}, None),

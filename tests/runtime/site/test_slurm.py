@@ -97,3 +97,14 @@ def test_a_killed_rank_ends_a_step_of_plain_srun(slurm, toy):
     done = subprocess.run(command, env=os.environ | {"TOY_FAULT": "kill"}, timeout=120)
     assert done.returncode == 128 + signal.SIGKILL
     assert hpc_lens.open_run("run.h5").status == "running"
+
+
+def test_a_command_typed_into_sruns_shell_is_no_rank(slurm):
+    probe = "from hpc_lens.runtime import launcher; print('size', (launcher.detect() or [1])[-1])"
+    python = [sys.executable, "-c", probe]
+    shell = ["bash", "--norc", "-ic", '"$@"; exit', "bash"]
+    controller, terminal = os.openpty()
+    with open(controller), open(terminal) as stdin:
+        for words, size in ((python, 2), (shell + python, 1)):
+            said = slurm.call("srun", "--mpi=none", "-n2", "--pty", *words, stdin=stdin, timeout=60)
+            assert f"size {size}" in said
