@@ -39,7 +39,11 @@ def check_mpi() -> str:
         )
     # In another process: an MPI library that cannot start may abort its caller.
     probe = "from hpc_lens.runtime import mpi; print(mpi.library_name(mpi.load_mpi()))"
-    done = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, timeout=60)
+    # A launcher of one copy leaves variables that name a connection which the child lacks.
+    alone = {name: value for name, value in os.environ.items() if not name.startswith("PMI")}
+    done = subprocess.run(
+        [sys.executable, "-c", probe], env=alone, capture_output=True, text=True, timeout=60
+    )
     if done.returncode:
         raise HpcLensError(f"local runs work, but {mpi.NO_LIBRARY}")
     cores = launcher.usable_cores()

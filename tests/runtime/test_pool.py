@@ -77,6 +77,13 @@ def test_local_runs_need_no_mpi_library(toy, launch, tmp_path):
     assert process.returncode == 1
 
 
+def test_doctor_finds_mpi_under_a_launcher_of_one_copy(launch):
+    process = launch(
+        "-c", "from hpc_lens.products import doctor; print(doctor.check_mpi())", ranks=1
+    )
+    assert "world size 1" in process.communicate(timeout=120)[0]
+
+
 def test_processes_that_start_together_compile_once(launch, tmp_path):
     script = tmp_path / "script.py"
     source = """
