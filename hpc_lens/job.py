@@ -11,7 +11,6 @@ from hpc_lens.engines.lenstool.par import unscored
 from hpc_lens.errors import InputError
 from hpc_lens.formats import load_model
 from hpc_lens.products.kinds import Settings, make_sampler
-from hpc_lens.runtime import slurm
 from hpc_lens.runtime.output import check_free
 from hpc_lens.runtime.store import has_content
 
@@ -20,6 +19,22 @@ class Plan(NamedTuple):
     settings: Settings
     nodes: int
     ranks: int
+
+
+def fit_walkers(least: int, at_once: int, ranks: int) -> int:
+    """The fewest walkers, from `least` up, that keep every worker busy.
+
+    One rank is the master. A step moves the ensemble in `at_once` parts: two for the stretch move.
+    """
+    turn = at_once * max(ranks - 1, 1)
+    return -(-least // turn) * turn
+
+
+def fit_ranks(walkers: int, at_once: int, cores: int) -> int:
+    """The fewest ranks that take a step as quickly as this many cores can."""
+    tasks = -(-walkers // at_once)
+    rounds = -(-tasks // max(cores - 1, 1))
+    return min(-(-tasks // rounds) + 1, cores)
 
 
 def plan_run(
@@ -39,9 +54,9 @@ def plan_run(
     walkers, at_once = header.record["walkers"], 2 if settings.moves == "stretch" else 1
     if not (resumed or asked.walkers) and (ranks or nodes):
         ranks = ranks or cores * (nodes or 1)
-        walkers = slurm.fit_walkers(walkers, at_once, ranks)
+        walkers = fit_walkers(walkers, at_once, ranks)
         make_sampler(model, api.checked_settings(settings.engine, settings.moves, walkers, None))
-    ranks = ranks or slurm.fit_ranks(walkers, at_once, cores * (nodes or walkers))
+    ranks = ranks or fit_ranks(walkers, at_once, cores * (nodes or walkers))
     useful = -(-walkers // at_once) + 1
     if ranks > useful or ranks < (nodes or 1):
         raise InputError(

@@ -1,6 +1,8 @@
-"""What the environment says about how this process was started. Nothing here loads MPI."""
+"""How this process was started, and the cores and threads it may use. Nothing here loads MPI."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 ONE_THREAD = dict.fromkeys(
@@ -48,3 +50,21 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold the libraries that are loaded, and those that load later, to one thread."""
+    from threadpoolctl import threadpool_limits
+
+    previous = {name: os.environ.get(name) for name in ONE_THREAD}
+    os.environ.update(ONE_THREAD)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        for name, value in previous.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

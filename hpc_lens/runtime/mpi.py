@@ -16,7 +16,6 @@ from hpc_lens.runtime import launcher, tasks
 from hpc_lens.runtime.signals import leave_signals_to_master
 
 LONGEST_NAP = 1e-3  # seconds
-GRACE = 3.0  # seconds that busy workers get to finish, once the job has failed
 
 NO_LIBRARY = (
     "no MPI library could be loaded. Install the mpi extra (pip install '.[mpi]' in the source "
@@ -98,11 +97,10 @@ class World:
 
         self.comm = DozingComm(comm)
         if comm.rank:
-            os.environ.update(launcher.ONE_THREAD)
             leave_signals_to_master()
-            limit_threads()
         # Never closed here: MPIPool closes itself at exit, and a second close hangs srun.
-        self.pool = MPIPool(self.comm)
+        with launcher.one_thread():
+            self.pool = MPIPool(self.comm)
         self.size: int = self.pool.size
         atexit.register(self.abort_if_stuck)
 
@@ -126,15 +124,9 @@ class World:
         return [tasks.unpack(self.comm.recv(source=rank)) for rank in ranks]
 
     def abort_if_stuck(self) -> None:
-        if not self.comm.drain(GRACE):
+        if not self.comm.drain(tasks.GRACE):
             sys.stdout.flush()
             self.comm.comm.Abort(1)
-
-
-def limit_threads() -> None:
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1)
 
 
 def end_step_if_killed() -> None:
@@ -166,7 +158,7 @@ def join_world() -> World:
     except HpcLensError as error:
         if started.rank == 0:
             raise
-        time.sleep(GRACE)  # launchers kill all copies when one fails: let the first one speak
+        time.sleep(tasks.GRACE)  # launchers kill all copies when one fails: let the first one speak
         sys.exit(error.exit_status)
     end_step_if_killed()
     return World(mpi.COMM_WORLD)

@@ -3,13 +3,10 @@
 import itertools
 import multiprocessing
 import multiprocessing.util
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar
-
-from threadpoolctl import threadpool_limits
 
 from hpc_lens.errors import HpcLensError, InputError
 from hpc_lens.runtime import launcher, mpi, tasks
@@ -98,7 +95,7 @@ class LocalPool(SerialPool):
         # Both calls block for ever if a killed worker held one of the pool's locks.
         ending = threading.Thread(target=lambda: (pool.close(), pool.join()), daemon=True)
         ending.start()
-        ending.join(mpi.GRACE if all(worker.is_alive() for worker in self.workers) else 0.2)
+        ending.join(tasks.GRACE if all(worker.is_alive() for worker in self.workers) else 0.2)
         if ending.is_alive():
             ending = threading.Thread(target=pool.terminate, daemon=True)
             ending.start()
@@ -132,25 +129,9 @@ class RankPool(SerialPool):
         return self.world.map(tasks.pack(function, item) for item in items)
 
     def close(self) -> None:
-        if self.world.comm.drain(mpi.GRACE):
+        if self.world.comm.drain(tasks.GRACE):
             self.world.each(tasks.release, self.keys)
         super().close()
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Hold the libraries that are loaded, and those that load later, to one thread."""
-    previous = {name: os.environ.get(name) for name in launcher.ONE_THREAD}
-    os.environ.update(launcher.ONE_THREAD)
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        for name, value in previous.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 @contextmanager
@@ -163,5 +144,5 @@ def open_pool(workers: int | None = None) -> Iterator[SerialPool]:
         raise InputError(f"workers must be between 1 and {MAX_WORKERS}, not {workers}")
     size = workers or launcher.usable_cores()
     pool = RankPool() if launcher.detect() else LocalPool(size) if size > 1 else SerialPool()
-    with one_thread(), closing(pool):
+    with launcher.one_thread(), closing(pool):
         yield pool

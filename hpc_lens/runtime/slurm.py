@@ -69,22 +69,6 @@ def cores_per_node(partition: str) -> int:
     return min(map(int, re.findall(rf"^{wanted} (\d+)", lines, re.MULTILINE)), default=USUAL_CORES)
 
 
-def fit_walkers(least: int, at_once: int, ranks: int) -> int:
-    """The fewest walkers, from `least` up, that keep every worker busy.
-
-    One rank is the master. A step moves the ensemble in `at_once` parts: two for the stretch move.
-    """
-    turn = at_once * max(ranks - 1, 1)
-    return -(-least // turn) * turn
-
-
-def fit_ranks(walkers: int, at_once: int, cores: int) -> int:
-    """The fewest ranks that take a step as quickly as this many cores can."""
-    tasks = -(-walkers // at_once)
-    rounds = -(-tasks // max(cores - 1, 1))
-    return min(-(-tasks // rounds) + 1, cores)
-
-
 def limit_seconds(time: str) -> int:
     """SLURM's time limit: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
     match = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time, re.ASCII)

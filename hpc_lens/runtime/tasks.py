@@ -12,6 +12,8 @@ from hpc_lens.errors import HpcLensError
 
 T = TypeVar("T")
 
+GRACE = 3.0  # seconds that busy workers get to finish, once the job has failed
+
 FACTORIES: dict[int, Callable[[], Any]] = {}
 # By process id too: a forked worker must not use its parent's engine, nor that engine's folder.
 BUILT: dict[tuple[int, int], Any] = {}
