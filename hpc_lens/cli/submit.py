@@ -77,7 +77,7 @@ def submit(
 
     chosen = vars(plan.settings) | {"engine": None, "ess": f"{ess:.15g}", "steps": steps}
     name = re.sub(r"[^\w.-]", "_", output.stem, flags=re.ASCII)[:60]
-    script = slurm.job_script(
+    job_options = slurm.job_options(
         {
             "job-name": name,
             "nodes": plan.nodes,
@@ -86,8 +86,10 @@ def submit(
             "signal": f"B:USR1@{warning}",
             "partition": partition,
             "account": account or here.account,
-        },
-        sbatch or [],
+        }
+    ) + (sbatch or [])
+    script = slurm.job_script(
+        job_options,
         {
             "ENGINE": str(plan.settings.engine),
             "MAX_REQUEUES": str(max_requeues),
@@ -102,7 +104,7 @@ def submit(
     if dry_run:
         print(script, end="")
         return
-    job = slurm.sbatch(script, here)
+    job = slurm.sbatch(script, job_options, here)
     print(
         f"Submitted job {job}: {plan.ranks} ranks on {plan.nodes} node{'s' * (plan.nodes > 1)}, "
         f"{plan.settings.walkers} walkers. It writes {output} and {name}-{job}.log."

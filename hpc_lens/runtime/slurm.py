@@ -14,13 +14,9 @@ from hpc_lens.errors import HpcLensError, InputError
 from hpc_lens.runtime import output
 
 TEMPLATES = Path(__file__).with_name("templates")
+JOB = TEMPLATES / "run.sbatch"
 USUAL_CORES = 32  # of a node, where SLURM cannot be asked
 LONGEST_WARNING = 300  # seconds before the time limit
-DECIDED = [
-    f"SBATCH_{name}"
-    for name in ("PARTITION", "ACCOUNT", "TIMELIMIT", "SIGNAL", "NO_REQUEUE", "JOB_NAME", "OUTPUT")
-]
-"""The script sets these, and sbatch would prefer the environment to it."""
 
 
 @dataclass(frozen=True)
@@ -86,19 +82,20 @@ def directive(option: str) -> str:
     return f"#SBATCH {name}{equals}" + (f'"{value}"' if re.search(r"[\s#']", value) else value)
 
 
+def job_options(values: Mapping[str, object]) -> list[str]:
+    """The template's options for sbatch, with these values in place of its own."""
+    options = dict(re.findall(r"^#SBATCH --([a-z-]+)(.*)$", JOB.read_text(), re.MULTILINE))
+    options |= {name: f"={value}" for name, value in values.items() if value}
+    return [f"--{name}{value}" for name, value in options.items()]
+
+
 def job_script(
-    directives: Mapping[str, object],
-    extra: Sequence[str],
-    variables: Mapping[str, str | Sequence[str]],
-    site: Site,
+    options: Sequence[str], variables: Mapping[str, str | Sequence[str]], site: Site
 ) -> str:
-    """The template, with these #SBATCH values and shell variables, and the site's lines in it."""
-    head, _, rest = (TEMPLATES / "run.sbatch").read_text().partition("# Site settings.")
-    body = rest.partition("# End of site settings.\n")[2]
-    options = dict(re.findall(r"^#SBATCH --([a-z-]+)(.*)$", head, re.MULTILINE))
-    options |= {name: f"={value}" for name, value in directives.items() if value}
-    lines = ["#!/bin/bash", *(directive(f"--{name}{value}") for name, value in options.items())]
-    lines += [*map(directive, extra), "", "# Site settings.", site.text, "", "# This run."]
+    """The template, with these #SBATCH options and shell variables, and the site's lines in it."""
+    body = JOB.read_text().partition("# End of site settings.\n")[2]
+    lines = ["#!/bin/bash", *map(directive, options)]
+    lines += ["", "# Site settings.", site.text, "", "# This run."]
     for name, value in variables.items():
         text = shlex.quote(value) if isinstance(value, str) else f"({shlex.join(value)})"
         lines.append(f"{name}={text}")
@@ -110,11 +107,12 @@ def own_program() -> list[str]:
     return [sys.executable, "-P", "-m", "hpc_lens"]
 
 
-def sbatch(script: str, site: Site) -> str:
+def sbatch(script: str, options: Sequence[str], site: Site) -> str:
     """Submit a script, and return the job's id."""
     if not shutil.which("sbatch"):
         raise HpcLensError("sbatch is not on PATH. Submit from a login node, or use --dry-run")
-    command = f"{site.text}\nunset {' '.join(DECIDED)}\nexec sbatch --parsable"
+    # SBATCH_ variables override a script's own options, but not those on the command line.
+    command = f"{site.text}\nexec sbatch --parsable {shlex.join(options)}"
     done = subprocess.run(["bash", "-c", command], input=os.fsencode(script), capture_output=True)
     if done.returncode:
         raise HpcLensError(f"SLURM refused the job: {os.fsdecode(done.stderr).strip()}")

@@ -108,3 +108,11 @@ def test_a_command_typed_into_sruns_shell_is_no_rank(slurm):
         for words, size in ((python, 2), (shell + python, 1)):
             said = slurm.call("srun", "--mpi=none", "-n2", "--pty", *words, stdin=stdin, timeout=60)
             assert f"size {size}" in said
+
+
+def test_submits_options_outrank_the_site_file(slurm, tiny):
+    Path("site.sh").write_text("export SBATCH_TIMELIMIT=7 SBATCH_NO_REQUEUE=1 SBATCH_NETWORK=site")
+    words = ("--site=site.sh", "--time=9", "--sbatch=--network=mine", "--sbatch=--hold")
+    job = slurm.call("hpc-lens", "submit", tiny, *words).split()[2].rstrip(":")
+    found = [slurm.field(job, name) for name in ("TimeLimit", "Requeue", "Network")]
+    assert found == ["00:09:00", "1", "mine"]
