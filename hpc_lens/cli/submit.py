@@ -71,7 +71,7 @@ def submit(
     if image and not dry_run and not image.exists():
         raise InputError("there is no such image", image)
     api.checked_goal(ess, steps)
-    warning = min(slurm.limit_seconds(time) // 4, slurm.LONGEST_WARNING) or slurm.LONGEST_WARNING
+    warning = slurm.warning_seconds(time)
     asked = api.checked_settings(engine, moves, walkers, seed)
     plan = plan_run(model, output, asked, nodes, ranks, slurm.cores_per_node(partition))
 

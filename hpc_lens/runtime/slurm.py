@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 
 from hpc_lens.errors import HpcLensError, InputError
@@ -53,15 +54,16 @@ def copy_templates(folder: Path) -> None:
 
 
 def cores_per_node(partition: str) -> int:
-    """Of the partition's smallest node."""
+    """Of the smallest node in these partitions, which commas separate, or in the default one."""
     if not shutil.which("sinfo"):
         return USUAL_CORES
-    command = ["sinfo", "--noheader", "--exact", "--format=%P %c"]
+    command = ["sinfo", "--all", "--noheader", "--exact", "--format=%P %c"]
     try:
         lines = subprocess.run(command, capture_output=True, text=True, timeout=5).stdout
     except subprocess.TimeoutExpired:
         return USUAL_CORES
-    wanted = re.escape(partition) + r"\*?" if partition else r"\S+\*"
+    names = "|".join(map(re.escape, partition.split(",")))
+    wanted = rf"(?:{names})\*?" if partition else r"\S+\*"
     return min(map(int, re.findall(rf"^{wanted} (\d+)", lines, re.MULTILINE)), default=USUAL_CORES)
 
 
@@ -73,6 +75,13 @@ def limit_seconds(time: str) -> int:
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
     return 86400 * int(match[1] or 0) + sum(n * k for n, k in zip(parts, units, strict=False))
+
+
+def warning_seconds(time: str) -> int:
+    """How long before this time limit the job is asked to checkpoint."""
+    unlimited = time.lower() in ("unlimited", "infinite", "-1")
+    minutes = 0 if unlimited else ceil(limit_seconds(time) / 60)  # SLURM rounds up; 0 is no limit
+    return min(60 * minutes // 4, LONGEST_WARNING) or LONGEST_WARNING
 
 
 def directive(option: str) -> str:

@@ -104,6 +104,22 @@ def test_durations():
     assert [*map(slurm.limit_seconds, ("2", "2:30", "1:00:00", "1-1"))] == [120, 150, 3600, 90000]
 
 
+def test_the_warning_follows_the_limit_as_slurm_reads_it():
+    warnings = {"4:00:00": 300, "10": 150, "0:03": 15, "1:01": 30, "0": 300, "UNLIMITED": 300}
+    assert {limit: slurm.warning_seconds(limit) for limit in warnings} == warnings
+
+
+def test_cores_are_those_of_the_smallest_node_that_the_job_may_get(tmp_path, monkeypatch):
+    sinfo = Path("sinfo")
+    sinfo.write_text(
+        '#!/bin/sh\necho "short* 64\nlong 48\nlong 96"\ncase $* in *--all*) echo hidden 8; esac'
+    )
+    sinfo.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    cores = {"": 64, "short": 64, "long": 48, "short,long": 48, "hidden": 8}
+    assert {partition: slurm.cores_per_node(partition) for partition in cores} == cores
+
+
 def test_help_imports_nothing_heavy():
     script = "import sys; from hpc_lens.cli import build_app; build_app(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
