@@ -1,7 +1,7 @@
 #!/bin/bash
 # One run for each line of a list of models, each requeueing itself as run.sbatch does.
 #
-#     sbatch --array=1-$(grep -c . models.txt) slurm/array.sbatch models.txt FOLDER [options]
+#     sbatch --array=1-$(grep -c '\S' models.txt) slurm/array.sbatch models.txt FOLDER [options]
 #
 # Blank lines do not count. Paths are relative to the list. If line 3 is abell/370.par, its run is
 # FOLDER/3-370.h5.
@@ -28,6 +28,7 @@ fi
 name=${model##*/}
 
 # SLURM runs a copy of this script, so ask it where the original is.
+unset "${!SQUEUE_@}"  # a user's filters could hide this job
 command=$(squeue --noheader --jobs="${SLURM_ARRAY_JOB_ID}_$line" --format=%o)
 here=$(dirname -- "${command%" $*"}")
 export HPC_LENS_SITE=${HPC_LENS_SITE:-$here/site.sh}

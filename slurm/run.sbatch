@@ -21,6 +21,7 @@ OPTIONS=("${@:3}")
 PROGRAM=(hpc-lens)
 
 # Site settings. SLURM runs a copy of this script, so ask it where the original is.
+unset "${!SQUEUE_@}"  # a user's filters could hide this job
 command=$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%o)
 source "${HPC_LENS_SITE:-$(dirname -- "${command%" $*"}")/site.sh}" || exit 2
 # End of site settings.
@@ -64,6 +65,7 @@ rm -f -- "$HPC_LENS_STOP_FILE"
 
 # Requeue a run that checkpointed or was pre-empted, but never one that failed or was cancelled.
 this_job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+unset "${!SQUEUE_@}" SLURM_TIME_FORMAT  # they would filter or reword the answer
 read -r state preempted < <(squeue --noheader --jobs="$this_job" --Format=State,PreemptTime)
 if [[ $state == RUNNING && ($status == 75 || $preempted == [0-9]*) ]]; then
     if ((requeues < MAX_REQUEUES)); then

@@ -175,3 +175,15 @@ def test_submit_takes_the_site_file_and_keeps_names_as_text(command, tiny):
         *("--engine", "lenstool"),
     ]
     assert {path.name for path in Path().iterdir()} == {"slurm", name}
+
+
+@pytest.mark.parametrize("habit", ["SQUEUE_STATES=PENDING", "SLURM_TIME_FORMAT=%a"])
+def test_a_preempted_job_requeues_whatever_the_users_squeue_settings(command, tiny, habit):
+    stand_ins = f"""
+        export {habit} SLURM_JOB_ID=7
+        srun() {{ return 143; }}
+        scontrol() {{ echo "$@"; }}
+        squeue() {{ [[ $SQUEUE_STATES ]] || date "+RUNNING ${{SLURM_TIME_FORMAT:-%FT%T}}"; }}
+    """
+    script = stand_ins + command("submit", tiny, "-o", "run.h5", "--dry-run")
+    assert subprocess.run(["bash", "-c", script], capture_output=True).stdout == b"requeue 7\n"

@@ -71,10 +71,13 @@ def test_the_time_limit_and_preemption_requeue_but_scancel_does_not(slurm, tiny)
 
 
 def test_an_array_runs_each_model_and_a_bad_one_fails_alone(slurm, tiny):
+    filtered = os.environ | {
+        "SQUEUE_PARTITION": "urgent"
+    }  # which must not hide the job from itself
     Path("bad.toml").write_text("[halo")
     Path("models.txt").write_text(f"{tiny}\r\n\r\nbad.toml")
     script = (TEMPLATES / "array.sbatch", "models.txt", "runs", "--steps", "10")
-    job = slurm.call("sbatch", "--parsable", "--array=1-2", "--ntasks=2", *script)
+    job = slurm.call("sbatch", "--parsable", "--array=1-2", "--ntasks=2", *script, env=filtered)
     assert slurm.outcome(f"{job}_1") == ("COMPLETED", 0)
     assert slurm.outcome(f"{job}_2") == ("FAILED", 0)
     assert [path.name for path in Path("runs").iterdir()] == ["1-model.h5"]
