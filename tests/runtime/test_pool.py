@@ -2,8 +2,10 @@
 
 import json
 import re
+import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import numba
 import pytest
@@ -75,6 +77,16 @@ def test_local_runs_need_no_mpi_library(toy, launch, tmp_path):
     process = launch("-m", "hpc_lens", "doctor", PMI_SIZE="2", PMI_RANK="0", **broken)
     assert "mpi extra" in process.communicate(timeout=60)[1]
     assert process.returncode == 1
+
+
+@pytest.mark.usefixtures("mpiexec")
+@pytest.mark.parametrize("name", ["MPI4PY_LIBMPI", "MPI4PY_MPIABI"])
+def test_the_image_ignores_the_hosts_choice_of_mpi(monkeypatch, name):
+    definition = (Path(__file__).parents[2] / "containers/hpc-lens.def").read_text()
+    environment = definition.partition("%environment")[2].partition("\n%")[0]
+    monkeypatch.setenv(name, "the-hosts")
+    probe = [sys.executable, "-c", "from mpi4py import MPI"]
+    subprocess.run(["sh", "-c", f'{environment}\nexec "$@"', "sh", *probe], check=True, timeout=60)
 
 
 def test_doctor_finds_mpi_under_a_launcher_of_one_copy(launch):
