@@ -13,7 +13,7 @@ IMAGE=${HPC_LENS_IMAGE:-}
 APPTAINER=apptainer
 APPTAINER_OPTIONS=()  # such as --userns, or --bind for data outside the model's folder
 
-# A node-local tmpfs for LENSTOOL's files. The default is $SLURM_TMPDIR if it is one, or /dev/shm.
+# A node-local tmpfs for LENSTOOL's files. Default: $SLURM_TMPDIR if your site has one, or /dev/shm.
 # export HPC_LENS_SCRATCH=/dev/shm
 
 # Runs at the start of each job.

@@ -24,7 +24,7 @@ NO_LIBRARY = (
 MATCH_LAUNCHER = (
     "Use the launcher of that library: for MPICH its own mpiexec or `srun --mpi=pmi2`, for Open "
     "MPI its own mpiexec or `srun --mpi=pmix`. Or name the launcher's libmpi.so in MPI4PY_LIBMPI. "
-    "In a container, leave out --cleanenv"
+    "In a container, leave out --cleanenv, --containall and --compat"
 )
 
 

@@ -16,7 +16,7 @@ REMEDY = f"Set {CHOICE} to a tmpfs folder with free space"
 
 
 def scratch_root() -> Path:
-    """The user's choice, else the first tmpfs of the scheduler's folder, /dev/shm and TMPDIR."""
+    """The user's choice, else the first tmpfs of the site's job folder, /dev/shm and TMPDIR."""
     if os.environ.get(CHOICE):
         return Path(os.environ[CHOICE]).absolute()
     names = (os.environ.get("SLURM_TMPDIR"), "/dev/shm", tempfile.gettempdir())
