@@ -102,15 +102,19 @@ def test_a_killed_rank_ends_a_step_of_plain_srun(slurm, toy):
     assert hpc_lens.open_run("run.h5").status == "running"
 
 
-def test_a_command_typed_into_sruns_shell_is_no_rank(slurm):
-    probe = "from hpc_lens.runtime import launcher; print('size', (launcher.detect() or [1])[-1])"
-    python = [sys.executable, "-c", probe]
-    shell = ["bash", "--norc", "-ic", '"$@"; exit', "bash"]
-    controller, terminal = os.openpty()
-    with open(controller), open(terminal) as stdin:
-        for words, size in ((python, 2), (shell + python, 1)):
-            said = slurm.call("srun", "--mpi=none", "-n2", "--pty", *words, stdin=stdin, timeout=60)
-            assert f"size {size}" in said
+@pytest.mark.parametrize(("shell", "size"), [((), 2), (("bash", "--norc", "-ic"), 1)])
+def test_a_command_typed_into_sruns_shell_is_no_rank(slurm, shell, size):
+    Path("probe.py").write_text(
+        "import os; from hpc_lens.runtime.launcher import detect\n"
+        "print(getattr(detect(), 'size', 1), file=open(os.environ['SLURM_PROCID'], 'w'))"
+    )
+    python = (sys.executable, "probe.py")
+    words = (*shell, '"$@"; exit', "bash", *python) if shell else python
+    controller, terminal = os.openpty()  # without one, srun disregards --pty
+    with open(controller), open(terminal):
+        command = ["srun", "--mpi=none", "-n2", "--pty", *words]
+        subprocess.run(command, stdin=terminal, stdout=terminal, check=True, timeout=60)
+    assert int(Path("0").read_text()) == size
 
 
 def test_submits_options_outrank_the_site_file(slurm, tiny):
