@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import secrets
 import shutil
 import signal
 import socket
@@ -23,6 +24,7 @@ ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={ports[0]}
 SlurmUser=root
+FirstJobId={first_job}
 AuthInfo=socket={folder}/munge.sock,cred_expire=5
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 StateSaveLocation={folder}/state
@@ -103,7 +105,11 @@ def daemons(wait_until):
         (folder / "key").chmod(0o600)
         host = socket.gethostname().split(".")[0]
         conf = folder / "slurm.conf"
-        conf.write_text(SLURM_CONF.format(host=host, folder=folder, ports=free_ports(3)))
+        # MPICH names shared memory after the job's id, so two clusters here must not share ids.
+        first_job = 1 + secrets.randbelow(10**7)
+        conf.write_text(
+            SLURM_CONF.format(host=host, folder=folder, ports=free_ports(3), first_job=first_job)
+        )
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("SLURM_CONF", str(conf))
 
         def start(*command):
