@@ -2,13 +2,16 @@
 
 import atexit
 import os
+import re
 import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from math import inf
+from pathlib import Path
 from typing import Any
 
 from hpc_lens.errors import HpcLensError, InputError
@@ -142,6 +145,19 @@ def end_step_if_killed() -> None:
         atexit.register(watcher.communicate, b"\n")
 
 
+def unlink_shared_memory(comm: Any) -> None:
+    """Take the name from MPICH's segment, which then ends with the ranks however they end.
+
+    MPICH 5 names it after SLURM's job and step, and removes it only on a clean exit. A requeued
+    job has the same numbers, and would fail in MPI_Init on what its killed ranks had left.
+    """
+    wait_for(comm.Ibarrier().Test)  # every rank has opened it
+    with suppress(OSError):  # a neighbour was first
+        maps = Path("/proc/self/maps").read_bytes()
+        for segment in set(re.findall(rb" (/\S+/mpich_shm_\w+)$", maps, re.MULTILINE)):
+            os.unlink(segment)
+
+
 @cache
 def join_world() -> World:
     """Return on the master. Every other rank serves it from here on, and then exits."""
@@ -161,4 +177,5 @@ def join_world() -> World:
         time.sleep(tasks.GRACE)  # launchers kill all copies when one fails: let the first one speak
         sys.exit(error.exit_status)
     end_step_if_killed()
+    unlink_shared_memory(mpi.COMM_WORLD)
     return World(mpi.COMM_WORLD)

@@ -76,6 +76,16 @@ def test_a_killed_rank_ends_the_job_and_loses_nothing(toy, live, wait_until, ran
     assert_resumes_unchanged(toy, path)
 
 
+def test_killed_ranks_leave_no_segment_for_a_requeued_job_to_meet(live):
+    process, _ = live(3)
+    ranks = pythons(process)
+    segments = {area.path for area in ranks[0].memory_maps() if "mpich_shm" in area.path}
+    ranks[0].kill()
+    process.communicate(timeout=60)
+    assert segments
+    assert not any(map(os.path.exists, segments))
+
+
 @POOLS
 @pytest.mark.parametrize(
     ("fault", "status", "message"),

@@ -1,6 +1,7 @@
 """The templates and `submit` on a real SLURM."""
 
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -123,3 +124,15 @@ def test_submits_options_outrank_the_site_file(slurm, tiny):
     job = slurm.call("hpc-lens", "submit", tiny, *words).split()[2].rstrip(":")
     found = [slurm.field(job, name) for name in ("TimeLimit", "Requeue", "Network")]
     assert found == ["00:09:00", "1", "mine"]
+
+
+def test_a_job_that_was_killed_starts_again_on_the_same_node(slurm, toy):
+    step = shlex.join(["srun", "--mpi=pmi2", sys.executable, toy.__file__, "run.h5", "100"])
+    script = f"""
+        [ "$SLURM_RESTART_COUNT" ] && exec {step}
+        TOY_FAULT=kill {step} || scontrol requeue "$SLURM_JOB_ID"
+    """
+    options = ("--parsable", "--nodelist=n1", "--nodes=1", "--ntasks=3", "--output=job.log")
+    job = slurm.call("sbatch", *options, "--wrap", script)
+    assert slurm.outcome(job) == ("COMPLETED", 1)
+    assert hpc_lens.open_run("run.h5").steps == 100
