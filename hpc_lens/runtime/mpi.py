@@ -153,9 +153,9 @@ def unlink_shared_memory(comm: Any) -> None:
     """
     wait_for(comm.Ibarrier().Test)  # every rank has opened it
     with suppress(OSError):  # a neighbour was first
-        maps = Path("/proc/self/maps").read_bytes()
-        for segment in set(re.findall(rb" (/\S+/mpich_shm_\w+)$", maps, re.MULTILINE)):
-            os.unlink(segment)
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+        for segment in set(re.findall(r" (/\S+/mpich_shm_\w+)$", maps, re.MULTILINE)):
+            Path(segment).unlink()
 
 
 @cache

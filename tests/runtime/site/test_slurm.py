@@ -112,7 +112,7 @@ def test_a_command_typed_into_sruns_shell_is_no_rank(slurm, shell, size):
     python = (sys.executable, "probe.py")
     words = (*shell, '"$@"; exit', "bash", *python) if shell else python
     controller, terminal = os.openpty()  # without one, srun disregards --pty
-    with open(controller), open(terminal):
+    with os.fdopen(controller), os.fdopen(terminal):
         command = ["srun", "--mpi=none", "-n2", "--pty", *words]
         subprocess.run(command, stdin=terminal, stdout=terminal, check=True, timeout=60)
     assert int(Path("0").read_text()) == size
