@@ -10,7 +10,7 @@ from hpc_lens.cluster.validation import MAX_COMPONENTS
 from hpc_lens.formats.catalogues import ID, POSITION, ImageCatalogue, galaxies_of
 from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.delimited import parse_lines
-from hpc_lens.formats.draft import Draft, free_brightest, mean_aperture, non_negative, settled
+from hpc_lens.formats.draft import FLAT, Draft, free_brightest, mean_aperture, non_negative, settled
 from hpc_lens.formats.layout import BLANK
 from hpc_lens.formats.sky import read_reference, to_offsets
 from hpc_lens.formats.text import Place, number, quote, suggest
@@ -56,7 +56,7 @@ def read_bayeslens(path: Path, text: str) -> Draft:
     place, words = settings["MULTFILE"]
     draft.images = ImageCatalogue(place.file(words[0]), errors="mean")
     (h0,), (omega_m,), (omega_x,), (z,) = map(numbers, ("H0", "OMEGA", "LAMBDA", "Z"))
-    curved = abs(omega_m + omega_x - 1) > 1e-9
+    curved = abs(omega_m + omega_x - 1) > FLAT
     draft.cosmology = Cosmology(h0, omega_m, omega_x if curved else None)
     if all(key in settings for key in EXTENT):
         (x_min,), (x_max,), (y_min,), (y_max,) = map(numbers, EXTENT)

@@ -32,6 +32,9 @@ from hpc_lens.runtime.output import AnyPath
 
 Quantity = TypeVar("Quantity", float, Prior, Value)
 
+FLAT = 1e-9
+"""A file's densities that add up to 1 within this make a universe that stays flat."""
+
 SAME_REDSHIFT = 1e-3
 """Spectra of one source's images may differ by this much. The family takes their median."""
 

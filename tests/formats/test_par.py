@@ -10,6 +10,7 @@ from astropy.cosmology import FlatLambdaCDM
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.priors import Prior
 from hpc_lens.engines.protocol import CriticalPoint
+from hpc_lens.errors import InputError
 
 KPC = FlatLambdaCDM(70, 0.3).arcsec_per_kpc_proper(0.439).value
 
@@ -58,21 +59,32 @@ def test_english_keywords_and_any_letter_case(folder):
 @pytest.mark.parametrize(
     ("forme", "source", "errors"),
     [
-        (-1, "barycentre", (0.2, 0.2)),
-        (-2, "weighted", (0.2, 0.2)),
-        (-10, "barycentre", (0.6, 0.6)),
-        (-11, "barycentre", (0.9, 0.4)),
-        (0, "barycentre", (0.2, 0.2)),
-        (4, "weighted", (0.2, 0.2)),
+        (-1, "barycentre", (0.2, 0.2, 0)),
+        (-2, "weighted", (0.2, 0.2, 0)),
+        (-10, "barycentre", (0.6, 0.6, 0)),
+        (-11, "barycentre", (0.9, 0.4, 0)),
+        (0, "barycentre", (0.2, 0.2, 0)),
+        (4, "weighted", (0.2, 0.2, 0)),
+        (8, "barycentre", (0.9, 0.4, 50)),
+        (13, "barycentre", (0.9, 0.4, 50)),
     ],
 )
 def test_forme(folder, forme, source, errors):
     folder.edit("images.cat", "0.2 0.2 0.0", "0.9 0.4 50")
     model = changed(folder, ("forme -1", f"forme {forme}"))
     image = model.families[0].images[0]
-    assert (model.source, image.angle) == (source, 0)
-    assert (image.error_a, image.error_b) == pytest.approx(errors)
+    assert model.source == source
+    assert (image.error_a, image.error_b, image.angle) == pytest.approx(errors)
     assert any("source-plane" in note for note in model.notes) == (forme >= 0)
+
+
+def test_only_formes_2_and_13_constrain_fluxes(folder):
+    model = changed(folder, ("forme -1", "forme 2\nDmag 0.5"))
+    mag, error = model.families[0].images[0].mag
+    assert (mag, error * np.log(10) / 2.5) == pytest.approx((25, 0.5 / 2.5))  # Relative, in flux.
+    model = changed(folder, ("forme 2", "forme 3\nsigamp 0.3"), ("multfile 1", "multfile 2"))
+    assert model.families[0].images[0].mag is None
+    assert "shapes and areas, without the weights" in model.notes[0]
 
 
 def test_redshifts_critical_points_and_a_free_error(folder):
@@ -102,6 +114,74 @@ def test_cosmology_limits(folder):
     assert (flat.w, flat.wa) == (Prior("gaussian", mean=-1, sd=0.3, start=-1), 0)
     curved = changed(folder, ("omegaX 0.7", "omegaX 0.6")).cosmology
     assert curved.omega_x == Prior("uniform", 0, 1, start=0.6)
+    wide = changed(folder, ("omegaX 1 0 1", "omegaX 1 0 1.5"), ("H0", "omegaK 0.3\nH0"))
+    assert wide.cosmology == curved
+    assert "the curvature is 0.100" in wide.notes[0]
+
+
+def test_a_prior_in_both_units_has_the_last_type_and_the_winning_units_numbers(folder):
+    edits = ("v_disp 3", "core_radius 3 1 2 0\nv_disp 3"), ("slope 0 4.0", "cutkpc 0 45")
+    model = changed(folder, *edits)
+    core = model.halos[0].parameters["r_core"]
+    assert (core.mean, core.sd) == pytest.approx((20 * KPC, 90 * KPC))
+    assert model.populations[0].parameters["r_cut_ref"] == 3.7
+    core = changed(folder, ("kpc 1 20.0 90.0", "kpc 0 0 0")).halos[0].parameters["r_core"]
+    assert (core.mean, core.sd) == (1, 2)
+
+
+LATE = "potentiel X\nprofil 81\nx_centre 5\nv_disp 77\nmag 18.1\nz_lens 0.439\nend\n"
+
+
+def test_a_potential_with_a_mag_is_a_member_only_if_lenstool_scales_all_of_it(folder):
+    model = changed(folder, ("nlentille 7", "nlentille 8"), ("cline", f"{LATE}cline"))
+    assert model.populations[0].galaxies[-1].id == "X"
+    folder.edit("model.par", "mag 18.1", "mag 18.1\ncore_radius_kpc 1")
+    assert "Move it before the potfile" in folder.refusal("model.par")
+    model = changed(folder, ("potentiel X", "potfile1\nfilein 0 none\nend\npotentiel X"))
+    assert model.halos[-1].parameters["sigma"] == 77
+
+
+def test_a_potfile_that_is_switched_off_still_brings_the_limits_level(folder):
+    fixed = "potentiel F\nprofil 0\nv_disp 9\nz_lens 0.439\nend\npotfile\nfilein 0 none\nend\n"
+    edits = ("potentiel O1", f"{fixed}potentiel O1"), ("nlens_opt 1", "nlens_opt 2")
+    first, second = changed(folder, *edits).halos
+    assert first.parameters["sigma"] == 9 and isinstance(second.parameters["sigma"], Prior)
+
+
+def test_a_source_is_drawn_without_changing_chi2_unless_lenstool_optimises(folder):
+    clean = folder.load("model.par")
+    folder.edit("model.par", "champ", "cleanlens\ncleanset 1 2.0\nend\nchamp")
+    assert "pixels" in folder.refusal("model.par")
+    assert changed(folder, ("inverse 3", "inverse 0")) == clean
+    folder.edit("model.par", "cleanset 1", "cleanset 3")
+    assert "pixels" in folder.refusal("model.par")
+
+
+def test_limits_and_scatter_that_lenstool_applies_against_appearances_are_refused(folder):
+    with pytest.raises(InputError, match="Write `profil 1`"):
+        with_potential(folder, "profil 0\nv_disp 90", "ellipticite 1 0.1 0.6 0")
+    folder.edit("model.par", "filein 3", "vdscatter 1 0 20\nfilein 2")
+    assert "random scatter" in folder.refusal("model.par")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "remark"),
+    [
+        ("model.par", "\tellipticite", "\n\tellipticite", "line(s) 21 count here"),
+        ("model.par", "\tellipticite", "\n\n\tellipticite", None),
+        ("model.par", "\tellipticite", "\n# A comment\n\tellipticite", None),
+        ("model.par", "potfile0", "\npotfile0", None),
+        ("model.par", "potfile0", " potfile0", "line(s) 33 count here"),
+        ("members.cat", "19.61 0.0\n", "19.61 0.0", "members.cat: its last row"),
+        ("images.cat", "837 0.2 0.2 0.0 2.938 25.0\n", "837 .2 .2 0 2.938 25", "its last row"),
+    ],
+)
+def test_lines_that_lenstool_overlooks_are_read_and_noted(folder, name, old, new, remark):
+    clean = folder.load("model.par")
+    folder.edit(name, old, new)
+    model = folder.load("model.par")
+    assert model == clean
+    assert [remark in note for note in model.notes] == [True] if remark else not model.notes
 
 
 def test_what_nlens_and_nlens_opt_leave_out_is_listed(folder):
@@ -178,6 +258,10 @@ def test_potfiles_keep_lenstools_reading_of_short_and_repeated_rows(folder):
     [
         ("mult_wcs 1", "arcletstat 7 1 shapes.cat", "weak-lensing"),
         ("forme -1", "forme -3", "chi2 number -3"),
+        ("forme -1", "forme 12", "chi2 number 12"),
+        ("sigposArcsec 0.2", "sigposArcsec 1 0.2", "one error, or a prior"),
+        ("core 0.01", "core 1 0.01 0.02", "would make the radius 1"),
+        ("type 81", "profile 12", "profile 12"),
         ("profil 81", "profil 13", "profile 13"),
         ("x_centre 1 -3.0 3.0 0.1", "z_lens 1 0.3 0.5 0.1", "z_lens"),
         ("x_centre 1 -3.0 3.0 0.1", "x_centre 2 -3 3 0.1", "prior type 2"),
@@ -201,7 +285,6 @@ def test_what_would_change_the_posterior_is_refused_by_name_and_line(folder, old
 @pytest.mark.skipif(not shutil.which("lenstool"), reason="LENSTOOL is not on PATH")
 def test_lenstool_builds_the_same_potentials(folder):
     """With a potential that follows the potfile, a listed catalogue and a short row."""
-    late = "potentiel X\nprofil 81\nx_centre 5\nv_disp 77\nmag 18.1\nz_lens 0.439\nend\n"
     folder.write("listed.cat", "#REFERENCE 0\n81 181.551 -8.8 0.3 20 1.0 50 120 0.439\n")
     folder.edit("members.cat", "19.38 0.0", "19.38")
     model = changed(
@@ -209,7 +292,7 @@ def test_lenstool_builds_the_same_potentials(folder):
         ("inverse 3 0.2 100", "verbose 1"),
         ("nplan 1 2.0", "nplan 0"),
         ("nlentille 7", "nlentille 20"),
-        ("cline", f"{late}potfile1\nfilein 2 listed.cat\nend\ncline"),
+        ("cline", f"{LATE}potfile1\nfilein 2 listed.cat\nend\ncline"),
     )
     command = ["lenstool", "model.par", "-n"]
     subprocess.run(command, cwd=folder.path, capture_output=True, timeout=120, check=True)

@@ -1,12 +1,13 @@
 """LENSTOOL's parameter files, versions 6 to 8: input files, best.par and bestopt.par."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from hpc_lens.cluster.model import Cosmology
-from hpc_lens.cluster.priors import Value
+from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.cluster.validation import MAX_COMPONENTS
 from hpc_lens.errors import InputError
-from hpc_lens.formats.draft import Draft
+from hpc_lens.formats.draft import FLAT, Draft
 from hpc_lens.formats.par.blocks import Block, read_blocks
 from hpc_lens.formats.par.constraints import read_constraints
 from hpc_lens.formats.par.potentials import read_potential
@@ -46,8 +47,9 @@ def read_par(path: Path, text: str) -> Draft:
         entries = [entry for block in same for entry in block.entries]
         return Block(kind, "", same[0].place if same else Place(path), entries)
 
-    _refuse_other_data(blocks)
-    if (entry := merged("runmode").get("reference")) and entry.integer():
+    runmode = merged("runmode")
+    _refuse_other_data(blocks, runmode)
+    if (entry := runmode.get("reference")) and entry.integer():
         if entry.integer() not in (1, 3):
             raise entry.unsupported(f"reference type {entry.integer()}")
         draft.reference = read_reference(entry.word(1), entry.word(2), entry.place)
@@ -58,14 +60,16 @@ def read_par(path: Path, text: str) -> Draft:
     return draft
 
 
-def _refuse_other_data(blocks: list[Block]) -> None:
+def _refuse_other_data(blocks: list[Block], runmode: Block) -> None:
     for block in blocks:
         if block.kind == "dynfile" and not block.number("dyntype", default=0):
             continue
         if block.kind in ("dynfile", "multiscale", "xray", "sze", "kinematics"):
             cause = f"a {block.kind} block would change the posterior, and is not supported"
             raise block.place.error(cause)
-        if block.kind == "cleanlens" and (entry := block.get("cleanset")) and entry.integer() == 2:
+        entry = block.get("cleanset") if block.kind == "cleanlens" else None
+        # Mode 1 only draws the source, unless LENSTOOL optimises: then its residuals join chi2.
+        if entry and entry.integer() > (0 if runmode.number("inverse", default=0) else 1):
             raise entry.unsupported("a fit of an image's pixels")
 
 
@@ -86,11 +90,17 @@ def _read_cosmology(draft: Draft, block: Block, limits: Block) -> None:
         draft.places["cosmology", name] = ((prior and bound) or block.get(*words) or block).place
     # A universe that starts flat stays flat in LENSTOOL, whatever the limits say.
     curvature = 1 - starts["omega_m"] - starts["omega_x"]
-    if block.number("omegak", default=1.0) == 0 or abs(curvature) < 1e-9:
+    omega_k = block.get("omegak")
+    if omega_k and omega_k.number() and abs(omega_k.number() - curvature) > 1e-3:
+        remark = f"as in LENSTOOL, only an omegaK of 0 is used: the curvature is {curvature:.3f}"
+        draft.notes.append(omega_k.place.note(remark))
+    if (omega_k and omega_k.number() == 0) or abs(curvature) < FLAT:
         if values["omega_x"] != starts["omega_x"]:
             remark = "as in LENSTOOL, a universe that starts flat stays so: omegaX is not free"
             draft.notes.append(draft.places["cosmology", "omega_x"].note(remark))
         values["omega_x"] = None
+    elif isinstance(free := values["omega_x"], Prior):  # LENSTOOL rejects every draw above 1.
+        values["omega_x"] = replace(free, high=min(free.high, 1.0))
     draft.cosmology = Cosmology(**values)  # type: ignore[arg-type]
 
 
@@ -113,10 +123,11 @@ def _read_masses(draft: Draft, blocks: list[Block], grid: Block) -> None:
     limits: dict[int, Block] = {}
     following: dict[int, str] = {}  # The population that a potential comes after.
     count = limited = 0
+    population: str | None = None  # That of the last potfile.
     for block in blocks:
         if block.kind == "potential":
-            if draft.populations:
-                following[count] = next(reversed(draft.populations))
+            if population:
+                following[count] = population
             potentials[count], count = block, count + 1
         elif block.kind == "limit":  # The nth limit belongs to the nth potential, by no name.
             limits[limited], limited = block, limited + 1
@@ -124,13 +135,14 @@ def _read_masses(draft: Draft, blocks: list[Block], grid: Block) -> None:
             if meant and meant.label == block.label and limited < count and limited <= nlens_opt:
                 remark = f"as in LENSTOOL, limits go by order: these are for potential {limited}"
                 draft.notes.append(block.place.note(remark))
-        elif block.kind == "potfile" and (code := catalogue_format(block)):
+        elif block.kind == "potfile":  # Even one that is switched off ends the one before.
+            code, earlier = catalogue_format(block), set(draft.populations)
             if code in (2, 4):
                 for listed in listed_potentials(draft, block):
                     potentials[count], count = listed, count + 1
-            else:
+            elif code:
                 count += read_potfile(draft, block, max(nlens - count, 0))
-            limited = count
+            limited, population = count, next(iter(draft.populations.keys() - earlier), None)
         if min(count, nlens) > MAX_COMPONENTS:
             raise block.place.error(
                 f"the model has more than the limit of {MAX_COMPONENTS:,} potentials"
@@ -153,7 +165,7 @@ def _read_masses(draft: Draft, blocks: list[Block], grid: Block) -> None:
                 draft, block, limits.get(index) if index < nlens_opt else None, str(index + 1)
             )
             if mag and index in following and index >= nlens_opt:
-                join_population(draft, halo, mag, following[index], block.place)
+                join_population(draft, halo, mag, following[index], block)
     if left_out := [b.label or str(i + 1) for i, b in potentials.items() if i >= nlens]:
         remark = f"nlens leaves out {len(left_out)} potential(s): {listing(left_out, 200)}"
         draft.notes.append(remark)

@@ -1,14 +1,16 @@
 """The syntax of a .par file: blocks of `keyword values` lines, each closed by `end`."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from hpc_lens.cluster.priors import Prior
 from hpc_lens.errors import InputError
-from hpc_lens.formats.text import Place, closest, number, quote, suggest
+from hpc_lens.formats.text import Place, as_float, closest, listing, number, quote, suggest
 
 KINDS = {
     "runmode": "runmode", "image": "images?", "grid": "grille|grid", "potential": "potenti[ae]l",
@@ -62,6 +64,16 @@ class Entry(NamedTuple):
             "1 (uniform) or 3 (Gaussian)"
         )
 
+    def catalogue(self, notes: list[str]) -> Path:
+        """The file that `format NAME` names."""
+        path = self.place.file(self.word(1))
+        with suppress(OSError), path.open("rb") as stream:  # The table's reader reports a failure.
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - 256))
+            if len(stream.read().rpartition(b"\n")[2].partition(b"#")[0].split()) >= 8:
+                remark = "its last row counts here; LENSTOOL 6 drops it, for want of a line end"
+                notes.append(Place(path).note(remark))
+        return path
+
     def unsupported(self, what: str) -> InputError:
         return self.place.error(
             f"{self.keyword}: {what} would change the posterior, and is not supported"
@@ -78,6 +90,20 @@ class Block:
     def get(self, *keywords: str) -> Entry | None:
         """The entry under any of these spellings. As in LENSTOOL, the last one counts."""
         return next((e for e in reversed(self.entries) if e.keyword in keywords), None)
+
+    def radius_prior(self, winner: str, other: str) -> Entry | None:
+        """A radius's `type a b`, which may be given under a keyword for each of two units.
+
+        LENSTOOL keeps one type, the last. The numbers are the winner's, unless they are zero.
+        """
+        chosen, last = self.get(winner), self.get(winner, other)
+        if chosen is None or last is None:
+            return last
+        if len(chosen.words) < 2 or len(last.words) < 2:
+            return chosen
+        if not any(map(as_float, chosen.words[1:3])):
+            return last
+        return chosen._replace(words=[last.words[0], *chosen.words[1:]])
 
     def number(self, *keywords: str, default: float) -> float:
         entry = self.get(*keywords)
@@ -102,8 +128,11 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
     block: Block | None = None
     stray: list[Entry] = []  # Lines outside any block, which LENSTOOL passes over.
     disabled = False  # Whether a header has been commented out, to drop its whole block.
+    gap = False  # Whether the last line was blank, and LENSTOOL takes this one for its values.
+    overlooked: list[int] = []
     for index, line in enumerate(text.split("\n"), 1):
         code, _, comment = line.partition("#")
+        after_gap, gap = gap, block is not None and not gap and not line.strip()
         if not (words := code.split()):
             if block is None and (remark := comment.lstrip("#").lower().split()):
                 disabled = bool(_kind(remark[0])) or (disabled and remark != ["end"])
@@ -113,6 +142,7 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
         labelled = kind in LABELLED and not (block and "_" in entry.keyword)  # Not limit_high.
         prose = len(words) > 2 and (disabled or not words[0].islower())  # "Image plane chi2"
         if block is not None:
+            overlooked += [index] * after_gap
             if entry.keyword == "end":
                 yield block
                 block, disabled = None, False
@@ -124,6 +154,7 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
             break
         elif kind and (labelled or not prose):
             notes += _passed_over(stray)
+            overlooked += [index] * line[0].isspace()
             block, stray = Block(kind, "".join(entry.words[:1]), entry.place), []
         elif entry.keyword != "end":
             stray.append(entry)
@@ -138,6 +169,12 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
     if block is not None:
         raise block.place.error("this block has no `end`; is the file cut short?")
     notes += _passed_over(stray)
+    if overlooked:
+        remark = (
+            f"line(s) {listing(map(str, overlooked))} count here; LENSTOOL 6 skips a block whose "
+            "first line is indented, and within a block the line after a blank one"
+        )
+        notes.append(Place(path).note(remark))
 
 
 def _passed_over(stray: list[Entry]) -> list[str]:

@@ -1,5 +1,6 @@
 """The `image` block: the catalogue, its errors, unknown redshifts and critical points."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -7,12 +8,13 @@ from hpc_lens.engines.protocol import CriticalPoint
 from hpc_lens.formats.catalogues import Errors, ImageCatalogue, Units
 from hpc_lens.formats.draft import Draft, Redshift
 from hpc_lens.formats.par.blocks import Block, Entry
+from hpc_lens.formats.text import as_float
 
 KEYWORDS = (
     "multfile", "mult_wcs", "forme", "form", "sigpos", "sigposarcsec", "sigpos_arcsec", "z_m_limit",
-    "critic", "dmag", "sigamp", "wcs",
-    # Settings of LENSTOOL's own solvers, or of constraints that are refused when switched on.
-    "newton", "sigell", "z_arclet", "z_a_limit", "z_opt", "n_montecarlo", "optmc",
+    "critic", "dmag", "wcs",
+    # Settings of LENSTOOL's own solvers, or of constraints that are refused or noted as left out.
+    "sigamp", "newton", "sigell", "z_arclet", "z_a_limit", "z_opt", "n_montecarlo", "optmc",
     "iterations", "tosses_sq", "squares_par", "nfilt", "npixseeing", "seeing",
 )  # fmt: skip
 
@@ -23,6 +25,12 @@ UNSUPPORTED = {
     "adjust": "a fit of an image's pixels",
 }
 
+FORMES = (-1, -2, -10, -11, *range(12), 13)
+"""The chi2 numbers that have a counterpart here. 12 takes a covariance matrix from weight.fits."""
+
+SHAPES_AS_ERRORS: dict[int, Errors] = {10: "mean", 11: "axes", 8: "ellipse", 13: "ellipse"}
+"""By the size of `forme`: those that take each image's a and b in place of `sigposArcsec`."""
+
 NO_ERROR = 1e-3
 """Arcsec. A free `sigposArcsec` is the extra error, on top of this negligible one."""
 
@@ -32,25 +40,26 @@ def read_constraints(draft: Draft, block: Block) -> None:
     for keyword, what in UNSUPPORTED.items():
         if (entry := block.get(keyword)) and entry.integer():
             raise entry.unsupported(what)
-    entry = block.get("multfile")
-    path = entry.place.file(entry.word(1)) if entry and entry.integer() else None
+    file = block.get("multfile")
+    path = file.catalogue(draft.notes) if file and file.integer() else None
 
     entry = block.get("forme", "form")
     forme = entry.integer() if entry else -1
-    if entry and forme not in (-1, -2, -10, -11, *range(14)):
+    if entry and forme not in FORMES:
         raise entry.unsupported(f"chi2 number {forme}")
     if entry and forme >= 0:
         remark = f"forme {forme} is a source-plane chi2; the image-plane likelihood is used instead"
-        unused = ", without the images' shapes" if forme in (1, 3) else ""
-        draft.notes.append(entry.place.note(remark + unused))
+        if forme in (1, 3):
+            remark += ", without the images' shapes" + " and areas" * (forme == 3)
+        if file and file.integer() == 2:
+            remark += ", without the weights of `multfile 2`"
+        draft.notes.append(entry.place.note(remark))
     draft.source = "weighted" if forme in (-2, 4, 6) else "barycentre"
-    errors: Errors = "mean" if abs(forme) == 10 else "axes"
-    if abs(forme) not in (10, 11):
-        errors = _position_error(draft, block)
+    errors = SHAPES_AS_ERRORS.get(abs(forme)) or _position_error(draft, block)
     # LENSTOOL's own files say `mult_wcs 0` whatever the catalogue's unit.
     units: Units = "degrees" if block.number("mult_wcs", default=0) else "either"
-    mag_error = block.number("dmag", default=0.1) if forme in (2, 13) else None
-    mag_error = block.number("sigamp", default=0.2) if forme == 3 else mag_error
+    # LENSTOOL's relative flux error is Dmag / 2.5, which is Dmag / ln 10 in magnitudes.
+    mag_error = block.number("dmag", default=0.1) / math.log(10) if forme in (2, 13) else None
     draft.images = ImageCatalogue(path, errors, units, mag_error)
 
     for entry in block.entries:
@@ -68,6 +77,8 @@ def _position_error(draft: Draft, block: Block) -> float | None:
     if entry is None:
         return None
     draft.places[("extra_error",)] = entry.place
+    if len(entry.words) == 2 and as_float(entry.word(1)) is not None:
+        raise entry.place.error(f"{entry.keyword} takes one error, or a prior as `type a b`")
     if len(entry.words) >= 3 and (prior := entry.prior()):
         draft.extra_error = prior
         return NO_ERROR

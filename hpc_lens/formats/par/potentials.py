@@ -63,11 +63,17 @@ def _normalised(block: Block) -> Block:
     return replace(block, entries=entries)
 
 
+def _free(limit: Block) -> dict[str, Entry]:
+    """The entry that gives each free slot its prior."""
+    slots = (_slot(entry.keyword) for entry in limit.entries)
+    entries = {slot: limit.radius_prior(f"{slot}_kpc", slot) for slot in slots}
+    return {slot: entry for slot, entry in entries.items() if entry and entry.integer()}
+
+
 def read_potential(draft: Draft, block: Block, limit: Block | None, default_id: str) -> Halo:
     """Add the halo to the draft."""
     block = _normalised(block)
-    last = {_slot(entry.keyword): entry for entry in (_normalised(limit).entries if limit else ())}
-    limits = {slot: entry for slot, entry in last.items() if entry.integer()}
+    limits = _free(_normalised(limit)) if limit else {}
     z_lens, nid = block.get("z_lens"), block.get("nid")
     if z_lens is None or z_lens.number() <= 0:
         raise (z_lens or block).place.error("a potential needs a positive z_lens")
@@ -104,6 +110,11 @@ def _choose_profile(draft: Draft, block: Block, limits: dict[str, Entry]) -> Pro
     if entry is None:
         raise block.place.error("a potential needs a `profil` number")
     code = 81 if entry.integer() == 8 else entry.integer()
+    if code == 0 and (bound := limits.get("ellipticite")):
+        raise bound.place.error(
+            "LENSTOOL would make this circular profile elliptical, as profile 1. "
+            "Write `profil 1`, or take this limit out"
+        )
     numeric = (e for e in block.entries if e.keyword != "nid" and not e.keyword.endswith("_wcs"))
     given = {_slot(e.keyword) for e in numeric if 0 < abs(e.number()) < UNSET} | limits.keys()
     profile = from_lenstool(code, given | {w for w, slot in SYNONYMS.items() if slot in given})

@@ -19,12 +19,14 @@ from hpc_lens.formats.catalogues import (
 from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.draft import Draft, mean_aperture
 from hpc_lens.formats.par.blocks import Block, Entry
-from hpc_lens.formats.text import Place, listing, quote
+from hpc_lens.formats.text import Place, as_float, listing, quote
 
 KEYWORDS = (
     "filein", "type", "profil", "profile", "zlens", "z_lens", "mag0", "select", "core", "corekpc",
     "cut", "cutkpc", "slope", "sigma", "vdslope", "vdscatter", "vdscat", "rcutscatter", "rcutscat",
 )  # fmt: skip
+
+DEFAULT_SLOPE = 4.0
 
 LISTED = (
     "profil", "ra", "dec", "ellipticite", "angle_pos", "core_radius_kpc", "cut_radius_kpc",
@@ -41,19 +43,23 @@ def catalogue_format(block: Block) -> int:
     if entry.integer() not in (1, 2, 3, 4):
         raise entry.unsupported(f"catalogue format {entry.integer()}")
     block.allow(KEYWORDS)
+    for keyword in ("select", "vdscatter", "vdscat", "rcutscatter", "rcutscat"):
+        if (setting := block.get(keyword)) and setting.integer():
+            hint = "random scatter (a TOML model infers it, as `scatter`)"
+            raise setting.unsupported("a selection of galaxies" if keyword == "select" else hint)
     return entry.integer()
 
 
-def _path(block: Block) -> Path:
+def _path(draft: Draft, block: Block) -> Path:
     entry = block.get("filein")
     assert entry is not None
-    return entry.place.file(entry.word(1))
+    return entry.catalogue(draft.notes)
 
 
 def listed_potentials(draft: Draft, block: Block) -> list[Block]:
     """A potential block for each row of a catalogue of format 2 or 4."""
     columns = [*POSITION, *(Column(name) for name in LISTED if name not in ("ra", "dec"))]
-    table = read_catalogue(_path(block), columns, LISTED, MAX_COMPONENTS)
+    table = read_catalogue(_path(draft, block), columns, LISTED, MAX_COMPONENTS)
     values = {name: table.finite(name) for name in LISTED if name not in ("ra", "dec")}
     values["x_centre"], values["y_centre"] = positions(table, draft.reference, "either")
     blocks = []
@@ -66,11 +72,7 @@ def listed_potentials(draft: Draft, block: Block) -> list[Block]:
 
 def read_potfile(draft: Draft, block: Block, room: int) -> int:
     """Add the population, or as much of it as `nlens` leaves room for. Return its row count."""
-    for keyword in ("select", "vdscatter", "vdscat", "rcutscatter", "rcutscat"):
-        if (entry := block.get(keyword)) and entry.integer():
-            hint = "random scatter (a TOML model infers it, as `scatter`)"
-            raise entry.unsupported("a selection of galaxies" if keyword == "select" else hint)
-    if (entry := block.get("type")) and entry.integer() != 81:
+    if (entry := block.get("type", "profil", "profile")) and entry.integer() != 81:
         raise entry.unsupported(f"a population of profile {entry.integer()}, rather than 81,")
     z = block.number("zlens", "z_lens", default=0.0)
     if z <= 0:
@@ -79,24 +81,22 @@ def read_potfile(draft: Draft, block: Block, room: int) -> int:
     name = draft.unique(f"members{count + 1}" if count else "members")
     draft.places["population", name] = block.place
     parameters: dict[str, Value] = {"beta_core": 0.5}
-    for parameter, keywords, default in (
-        ("sigma_ref", ["sigma"], None),
-        ("r_cut_ref", ["cut", "cutkpc"], None),  # Here the value in arcsec wins.
-        ("r_core_ref", ["core", "corekpc"], None),
-        ("vdslope", ["vdslope"], 4.0),
-        ("slope", ["slope"], 4.0),
+    for parameter, entry, needed in (  # Here a radius in arcsec wins over one in kpc.
+        ("sigma_ref", block.get("sigma"), "sigma"),
+        ("r_cut_ref", block.radius_prior("cut", "cutkpc"), "cut or cutkpc"),
+        ("r_core_ref", block.get("core") or block.get("corekpc"), "core or corekpc"),
+        ("vdslope", block.get("vdslope"), None),
+        ("slope", block.get("slope"), None),
     ):
-        entry = next(filter(None, map(block.get, keywords)), None)
-        if entry is None and default is None:
-            raise block.place.error(f"a potfile needs {' or '.join(keywords)}")
-        value = _relation(entry) if entry else default
-        assert value is not None
+        if entry is None and needed:
+            raise block.place.error(f"a potfile needs {needed}")
+        value = _relation(entry) if entry else DEFAULT_SLOPE
         if entry and entry.keyword.endswith("kpc"):
             value = draft.from_kpc(value, z, entry.place)
         parameters[parameter] = value
         draft.places["population", name, parameter] = (entry or block).place
 
-    table = read_members(_path(block), lenient=True)
+    table = read_members(_path(draft, block), lenient=True)
     for line, label in table.short.items():
         remark = f"left out {quote(label)}, as in LENSTOOL, because its row lacks a value"
         draft.notes.append(Place(table.path, line).note(remark))
@@ -114,14 +114,16 @@ def read_potfile(draft: Draft, block: Block, room: int) -> int:
     return len(table)
 
 
-def join_population(draft: Draft, halo: Halo, mag: float, name: str, place: Place) -> None:
+def join_population(draft: Draft, halo: Halo, mag: float, name: str, block: Block) -> None:
     """LENSTOOL scales a potential that follows a potfile as one of its rows, if it has a `mag`."""
-    population = draft.populations[name]
+    population, place = draft.populations[name], block.place
     x, y, ellipticity, angle = (
         halo.parameters.get(key) for key in ("x", "y", "ellipticity", "angle")
     )
     numbers = [v for v in (x, y, ellipticity, angle) if isinstance(v, float)]
-    if halo.profile != "dpie" or halo.z != population.z or len(numbers) < 4:
+    # A radius in kpc would survive the scaling, so that this is neither a halo nor a member.
+    own_radius = any(e.keyword.endswith("_kpc") and e.number() for e in block.entries)
+    if halo.profile != "dpie" or halo.z != population.z or len(numbers) < 4 or own_radius:
         raise place.error(
             "LENSTOOL would scale this potential with the potfile above, because it has a `mag`. "
             "Move it before the potfile, or take its `mag` out"
@@ -138,7 +140,13 @@ def join_population(draft: Draft, halo: Halo, mag: float, name: str, place: Plac
 
 def _relation(entry: Entry) -> Value:
     """`value` or `type a b`. LENSTOOL starts from `a`, whatever the type."""
-    if len(entry.words) == 1 or (entry.keyword.startswith("core") and len(entry.words) < 3):
+    core = entry.keyword.startswith("core")
+    if core and len(entry.words) > 1 and entry.word(0).isdigit() and as_float(entry.word(1)):
+        raise entry.place.error(
+            f"{entry.keyword} takes one value: LENSTOOL would make the radius {entry.word(0)}. "
+            "A TOML model can free it, as `r_core_ref`"
+        )
+    if core or len(entry.words) == 1:
         return entry.number()
     return entry.prior(start=entry.number(1) or None) or entry.number(1)
 
