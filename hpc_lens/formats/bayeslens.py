@@ -10,10 +10,11 @@ from hpc_lens.cluster.validation import MAX_COMPONENTS
 from hpc_lens.formats.catalogues import ID, POSITION, ImageCatalogue, galaxies_of
 from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.delimited import parse_lines
-from hpc_lens.formats.draft import FLAT, Draft, free_brightest, mean_aperture, non_negative, settled
+from hpc_lens.formats.draft import FLAT, Draft, free_brightest, mean_aperture
 from hpc_lens.formats.layout import BLANK
 from hpc_lens.formats.sky import read_reference, to_offsets
 from hpc_lens.formats.text import Place, number, quote, suggest
+from hpc_lens.formats.values import non_negative, settled
 from hpc_lens.profiles import profiles
 
 KEYS = {

@@ -11,6 +11,7 @@ from hpc_lens.formats.text import read_text
 
 if TYPE_CHECKING:
     from hpc_lens.formats.draft import Draft
+    from hpc_lens.formats.tomlfile import Document
 
 MAX_BASES = 10
 
@@ -23,12 +24,16 @@ def _is_toml(path: Path, text: str) -> bool:
     return suffix == ".toml" or (suffix != ".par" and bool(_TOML.search(text)))
 
 
+def _has_shear(document: Document) -> bool:
+    return "shear" in map(str.lower, document.data)
+
+
 def is_shear(path: Path) -> bool:
     if not _is_toml(path, read_text(path)):
         return False
     from hpc_lens.formats.tomlfile import load_toml
 
-    return "shear" in map(str.lower, load_toml(path).data)
+    return _has_shear(load_toml(path))
 
 
 def read_draft(path: Path, depth: int = 0) -> Draft:
@@ -44,7 +49,7 @@ def read_draft(path: Path, depth: int = 0) -> Draft:
     from hpc_lens.formats.tomlfile import load_toml
 
     document = load_toml(path)
-    if "shear" in map(str.lower, document.data):
+    if _has_shear(document):
         raise InputError("this is a model of a shear field, and a cluster's is needed here", path)
     file, base = document.parse(ModelFile), None
     if file.base is not None:

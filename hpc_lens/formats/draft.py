@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple, TypeVar, cast, get_args
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
@@ -26,11 +26,10 @@ from hpc_lens.engines.protocol import CriticalPoint, SourceMode
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue, Sighting
 from hpc_lens.formats.sky import Reference
-from hpc_lens.formats.text import Place, listing, quote, suggest
-from hpc_lens.profiles.profile import ARCSEC, Parameter
+from hpc_lens.formats.text import Place, listing, quote, respelt, suggest
+from hpc_lens.formats.values import Quantity, scaled
+from hpc_lens.profiles.profile import ARCSEC
 from hpc_lens.runtime.output import AnyPath
-
-Quantity = TypeVar("Quantity", float, Prior, Value)
 
 FLAT = 1e-9
 """A file's densities that add up to 1 within this make a universe that stays flat."""
@@ -84,6 +83,10 @@ class Draft:
             self._scales[c, z] = ARCSEC / (1000 * distance)
         return scaled(radius, self._scales[c, z])
 
+    def owners(self) -> dict[str, Population]:
+        """Each galaxy's population, by the galaxy's id."""
+        return {galaxy.id: p for p in self.populations.values() for galaxy in p.galaxies}
+
     def unique(self, wanted: str, *taken: Container[str]) -> str:
         """An id that is not taken: by default, by any halo or population."""
         name = wanted
@@ -102,7 +105,7 @@ class Draft:
                 raise InputError(f"the position error must be positive, not {error:g}")
             self.images, self.extra_error = replace(self.images, error=error), 0.0
         if source is not None:
-            mode = source_mode(source)
+            mode = respelt(source)
             if mode not in get_args(SourceMode):
                 modes = ", ".join(get_args(SourceMode))
                 raise InputError(f"there is no source mode {quote(source)}; choose from {modes}")
@@ -206,51 +209,6 @@ def _leader(name: str, redshifts: dict[str, Value | str]) -> Value | str:
         seen.add(z)
         z = redshifts[z]
     return z
-
-
-def source_mode(word: str) -> str:
-    """In the spelling of `SourceMode`."""
-    return word.lower().replace("center", "centre").replace("ized", "ised")
-
-
-def scaled(value: Quantity, factor: float) -> Quantity:
-    """A value or its prior in another unit."""
-    if not isinstance(value, Prior):
-        return value * factor
-    start = None if value.start is None else value.start * factor
-    value = replace(value, low=value.low * factor, high=value.high * factor, start=start)
-    if value.kind == "gaussian":
-        return replace(value, mean=value.mean * factor, sd=value.sd * factor)
-    return value
-
-
-def shifted(value: Value, offset: float) -> Value:
-    """A value or its prior from another origin."""
-    if not isinstance(value, Prior):
-        return value + offset
-    start = None if value.start is None else value.start + offset
-    value = replace(value, low=value.low + offset, high=value.high + offset, start=start)
-    return replace(value, mean=value.mean + offset) if value.kind == "gaussian" else value
-
-
-def settled(value: Value, parameter: Parameter) -> Value:
-    """A uniform angle over whole periods becomes periodic, and an impossible start is dropped."""
-    if not isinstance(value, Prior):
-        return value
-    if value.start is not None and not parameter.low <= value.start < parameter.high:
-        value = replace(value, start=None)
-    if value.kind == "uniform" and parameter.period:
-        turns = (value.high - value.low) / parameter.period
-        if 0.5 < turns < 100 and math.isclose(turns, round(turns), abs_tol=1e-9):
-            return replace(value, kind="periodic", high=value.low + parameter.period)
-    return value
-
-
-def non_negative(value: Value, parameter: Parameter) -> Value:
-    """A prior cut at zero, for a parameter that may be negative here but not in the file's code."""
-    if isinstance(value, Prior) and parameter.low < 0 and value.low < 0:
-        return replace(value, low=0.0)
-    return value
 
 
 def free_brightest(galaxies: list[Galaxy], count: int) -> list[Galaxy]:

@@ -96,6 +96,11 @@ def quote(word: str) -> str:
     return repr(word if len(word) <= 60 else word[:57] + "...")
 
 
+def respelt(word: str) -> str:
+    """One of a few choices, such as a source mode, in lower case and British spelling."""
+    return word.lower().replace("center", "centre").replace("ized", "ised")
+
+
 def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     spellings = {name.lower(): name for name in known}
     found = get_close_matches(word[:60].lower(), spellings, n=1, cutoff=cutoff)

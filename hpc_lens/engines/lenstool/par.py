@@ -89,9 +89,8 @@ def unscored(setup: Setup) -> list[str]:
 def doubtful(setup: Setup) -> dict[str, dict[str, Any]]:
     """What a setup uses that some builds silently ignore, and how to make a `probe` that has it."""
     rows = [row for row, component in enumerate(setup.components) if component.profile == "shear"]
-    gamma, _, kappa = (setup.start.table[rows, :3] != 0).any(0) | setup.varying.table[rows, :3].any(
-        0
-    )
+    present = (setup.start.table != 0) | (setup.varying.table != 0)
+    gamma, _, kappa = present[rows, :3].any(axis=0)
     planes = len({component.z for component in setup.components})
     features: list[tuple[bool, str, dict[str, Any]]] = [
         (gamma, "external shear", {"gamma": 0.01}),

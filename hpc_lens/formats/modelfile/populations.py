@@ -12,10 +12,11 @@ from hpc_lens.cluster.priors import Value
 from hpc_lens.cluster.validation import CUT_SLOPES, SLOPES, typical
 from hpc_lens.formats import catalogues
 from hpc_lens.formats.columns import Table
-from hpc_lens.formats.draft import Draft, free_brightest, mean_aperture, scaled
+from hpc_lens.formats.draft import Draft, free_brightest, mean_aperture
 from hpc_lens.formats.modelfile.schema import PopulationTable
 from hpc_lens.formats.text import Place, as_float, quote, suggest
 from hpc_lens.formats.tomlfile import Document
+from hpc_lens.formats.values import scaled
 
 DEFAULTS: dict[str, Value] = {"alpha": 0.25, "gamma": 0.2, "r_core_ref": 0.01, "beta_core": 0.5}
 """Faber and Jackson's slope, and the mass-to-light tilt and cores of Bergamini et al. (2021)."""
@@ -136,10 +137,11 @@ def _measured(
     table.finite("sigma")
     if "id" in table:
         ids = {galaxy.id for galaxy in galaxies}
-        owners = {g.id: p.id for p in draft.populations.values() for g in p.galaxies}
+        owners = draft.owners()
         for row, name in enumerate(table["id"]):
             if name in owners and name not in ids:
-                raise table.error(row, f"{quote(name)} is in another population, {owners[name]}")
+                cause = f"{quote(name)} is in another population, {owners[name].id}"
+                raise table.error(row, cause)
         names = [find_galaxy(name, ids, table.place(row)) for row, name in enumerate(table["id"])]
     else:
         names, centres = [], np.array([galaxy.x + 1j * galaxy.y for galaxy in galaxies])

@@ -5,12 +5,13 @@ from dataclasses import replace
 from hpc_lens.cluster.model import ClusterModel, Galaxy, Halo
 from hpc_lens.cluster.priors import Value
 from hpc_lens.engines.protocol import CriticalPoint
-from hpc_lens.formats.draft import Draft, Redshift, settled, shifted
+from hpc_lens.formats.draft import Draft, Redshift
 from hpc_lens.formats.modelfile.populations import find_galaxy, read_population
 from hpc_lens.formats.modelfile.schema import CriticalPointTable, HaloTable, ModelFile, read_value
 from hpc_lens.formats.sky import read_reference, to_offsets
 from hpc_lens.formats.text import Place, listing, quote, suggest
 from hpc_lens.formats.tomlfile import Document, fold
+from hpc_lens.formats.values import is_radius, settled, shifted
 from hpc_lens.profiles import profiles
 from hpc_lens.profiles.profile import Profile
 
@@ -129,8 +130,7 @@ def _read_parameters(
     draft: Draft, document: Document, name: str, table: HaloTable, profile: Profile, z: float
 ) -> dict[str, Value]:
     keys = {p.name.lower(): p.name for p in profile.parameters}
-    radii = (p.name for p in profile.parameters if p.unit == "arcsec" and p.low == 0)
-    keys |= {f"{radius}_kpc": radius for radius in radii}
+    keys |= {f"{p.name}_kpc": p.name for p in profile.parameters if is_radius(p)}
     given: dict[str, Value] = {}
     for key, written in (table.model_extra or {}).items():
         place = document.place("halos", name, key)
@@ -152,7 +152,7 @@ def _read_parameters(
 
 def _take_galaxy(draft: Draft, name: str, place: Place) -> tuple[Galaxy, float]:
     """Take a galaxy out of its population. Return it, and its redshift."""
-    owners = {g.id: p for p in draft.populations.values() for g in p.galaxies}
+    owners = draft.owners()
     name = find_galaxy(name, owners, place)
     population = owners[name]
     galaxy = next(g for g in population.galaxies if g.id == name)

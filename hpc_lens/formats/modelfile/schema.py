@@ -7,8 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, StrictF
 
 from hpc_lens.cluster.priors import Prior
 from hpc_lens.engines.protocol import SourceMode
-from hpc_lens.formats.draft import source_mode
-from hpc_lens.formats.text import quote, suggest
+from hpc_lens.formats.text import quote, respelt, suggest
 from hpc_lens.formats.tomlfile import Section, fold
 
 KINDS = {fold(kind): kind for kind in get_args(Prior.__annotations__["kind"])}
@@ -82,8 +81,7 @@ def _read_angle(written: Any) -> str:
 
 
 def _choice(word: Any) -> Any:
-    """One of a few words, in any letter case and either spelling."""
-    return source_mode(word) if isinstance(word, str) else word
+    return respelt(word) if isinstance(word, str) else word
 
 
 Number = StrictFloat

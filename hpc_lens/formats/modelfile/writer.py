@@ -75,16 +75,19 @@ def _settings(population: Population, z: float) -> dict[str, Any]:
     ids = [galaxy.id for galaxy in galaxies if galaxy.free]
     count = -1 if len(ids) == len(unmeasured) else len(ids)
     free = ids if free_brightest(list(galaxies), count) != list(galaxies) else count
+
+    def unusual(name: str) -> Any:
+        value = getattr(population, name)
+        return None if value == getattr(Population, name) else value
+
     return {
         "z": None if population.z == z else population.z,
         "mag_ref": population.mag_ref,
-        "r_eff_ref": population.r_eff_ref
-        if "plane_a" in values or population.r_eff_ref != 1
-        else None,
+        "r_eff_ref": population.r_eff_ref if "plane_a" in values else unusual("r_eff_ref"),
         "aperture": population.aperture,
-        "tolerance": None if population.tolerance == 5 else population.tolerance,
+        "tolerance": unusual("tolerance"),
         **{name: values[name] for name in HYPERPARAMETERS if name in values},
-        "scatter_unit": None if population.scatter_unit == "km/s" else population.scatter_unit,
+        "scatter_unit": unusual("scatter_unit"),
         "free": ("all" if free == -1 else free) if ids else None,
     }
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from hpc_lens.cluster.model import Halo
 from hpc_lens.cluster.priors import Value
-from hpc_lens.formats.draft import Draft, non_negative, settled
+from hpc_lens.formats.draft import Draft
 from hpc_lens.formats.par.blocks import Block, Entry
 from hpc_lens.formats.sky import degrees, to_offsets
 from hpc_lens.formats.text import listing
+from hpc_lens.formats.values import is_radius, non_negative, settled
 from hpc_lens.profiles import from_lenstool, main_forms, profiles
 from hpc_lens.profiles.profile import Parameter, Profile
 
@@ -52,7 +53,7 @@ def _slots(*parameters: Parameter) -> set[str]:
 def _normalised(block: Block) -> Block:
     """The block under one spelling of each keyword, all of which must be known."""
     parameters = [parameter for form in profiles().values() for parameter in form.parameters]
-    radii = _slots(*(p for p in parameters if p.unit == "arcsec" and p.low == 0))
+    radii = _slots(*filter(is_radius, parameters))
     known = {*OTHERS, *SYNONYMS, *_slots(*parameters)}
     block.allow(known | {f"{word}_kpc" for word in known if _slot(word) in radii})
     entries = [

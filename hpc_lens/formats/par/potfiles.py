@@ -128,9 +128,8 @@ def join_population(draft: Draft, halo: Halo, mag: float, name: str, block: Bloc
             "LENSTOOL would scale this potential with the potfile above, because it has a `mag`. "
             "Move it before the potfile, or take its `mag` out"
         )
-    taken = {galaxy.id for other in draft.populations.values() for galaxy in other.galaxies}
     galaxy = Galaxy(
-        draft.unique(halo.id, taken), numbers[0], numbers[1], mag, numbers[2], numbers[3]
+        draft.unique(halo.id, draft.owners()), numbers[0], numbers[1], mag, numbers[2], numbers[3]
     )
     draft.populations[name] = replace(population, galaxies=(*population.galaxies, galaxy))
     draft.places["galaxy", galaxy.id] = place
@@ -153,7 +152,7 @@ def _relation(entry: Entry) -> Value:
 
 def _distinct(draft: Draft, galaxies: list[Galaxy], table: Table) -> list[Galaxy]:
     """The galaxies that have mass, under ids of their own: published potfiles repeat ids."""
-    taken = {galaxy.id for other in draft.populations.values() for galaxy in other.galaxies}
+    taken = set(draft.owners())
     rows: dict[tuple[float, float], int | None] = {}
     kept = []
     for row, galaxy in enumerate(galaxies):

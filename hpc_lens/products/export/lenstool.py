@@ -48,11 +48,11 @@ def write_lenstool(models: Ensemble, folder: Path, force: bool = False) -> list[
     scenes = [models.scene(i)._replace(extra_error=best.extra_error) for i in range(1, len(models))]
     free = [f for f, ids in enumerate(names) if ids and scenes and setup.varying.z[f]]
 
-    notes = []
+    chi2, notes = engine.fit(best).chi2, []
     if missing := par.unscored(original):
         notes.append(
             f"LENSTOOL cannot score {' or '.join(missing)}. Without that, and with "
-            f'source = "{setup.source}", these files give chi2 = {engine.fit(best).chi2:.2f}; '
+            f'source = "{setup.source}", these files give chi2 = {chi2:.2f}; '
             f"the run's is {NativeEngine(original).fit(best).chi2:.2f}."
         )
     if needs := par.doubtful(setup):
@@ -66,7 +66,7 @@ def write_lenstool(models: Ensemble, folder: Path, force: bool = False) -> list[
     z = best.z.copy()
     z[free] = 0
     edges = zip(("xmin", "xmax", "ymin", "ymax"), default_extent(models.model), strict=True)
-    comments = ["The best fit of an hpc-lens run", f"Chi2tot: {engine.fit(best).chi2:.4f}", *notes]
+    comments = ["The best fit of an hpc-lens run", f"Chi2tot: {chi2:.4f}", *notes]
     if free:
         comments.append(
             "Each z_m_limit gives the best fit and the posterior's width, not the prior."
