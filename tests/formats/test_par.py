@@ -261,6 +261,7 @@ def test_potfiles_keep_lenstools_reading_of_short_and_repeated_rows(folder):
         ("forme -1", "forme 12", "chi2 number 12"),
         ("sigposArcsec 0.2", "sigposArcsec 1 0.2", "one error, or a prior"),
         ("core 0.01", "core 1 0.01 0.02", "would make the radius 1"),
+        ("core 0.01", "corekpc 1 0 0.5", "would make the radius 1"),
         ("type 81", "profile 12", "profile 12"),
         ("profil 81", "profil 13", "profile 13"),
         ("x_centre 1 -3.0 3.0 0.1", "z_lens 1 0.3 0.5 0.1", "z_lens"),

@@ -168,13 +168,15 @@ def read_blocks(path: Path, text: str, notes: list[str]) -> Iterator[Block]:
             stray, disabled = [], False
     if block is not None:
         raise block.place.error("this block has no `end`; is the file cut short?")
-    notes += _passed_over(stray)
-    if overlooked:
-        remark = (
-            f"line(s) {listing(map(str, overlooked))} count here; LENSTOOL 6 skips a block whose "
-            "first line is indented, and within a block the line after a blank one"
-        )
-        notes.append(Place(path).note(remark))
+    notes += _passed_over(stray) + _overlooked(path, overlooked)
+
+
+def _overlooked(path: Path, lines: list[int]) -> list[str]:
+    remark = (
+        f"line(s) {listing(map(str, lines))} count here; LENSTOOL 6 skips a block whose "
+        "first line is indented, and within a block the line after a blank one"
+    )
+    return [Place(path).note(remark)] if lines else []
 
 
 def _passed_over(stray: list[Entry]) -> list[str]:

@@ -140,7 +140,7 @@ def join_population(draft: Draft, halo: Halo, mag: float, name: str, block: Bloc
 def _relation(entry: Entry) -> Value:
     """`value` or `type a b`. LENSTOOL starts from `a`, whatever the type."""
     core = entry.keyword.startswith("core")
-    if core and len(entry.words) > 1 and entry.word(0).isdigit() and as_float(entry.word(1)):
+    if core and entry.word(0).isdigit() and any(map(as_float, entry.words[1:3])):
         raise entry.place.error(
             f"{entry.keyword} takes one value: LENSTOOL would make the radius {entry.word(0)}. "
             "A TOML model can free it, as `r_core_ref`"
