@@ -57,7 +57,7 @@ def maps(
 
     A shear run has one set of maps, on its own grid.
     """
-    from hpc_lens.products.ensemble import ensemble, open_origin
+    from hpc_lens.products.ensemble import USUAL_REDSHIFT, ensemble, open_origin
     from hpc_lens.products.grid import image_grid, regular_grid
     from hpc_lens.products.map_files import write_maps
     from hpc_lens.products.maps import QUANTITIES
@@ -90,7 +90,7 @@ def maps(
         models,
         output,
         quantity.lower().replace(",", " ").split() if quantity else QUANTITIES,
-        None if frontier_fields else 2.0 if z is None else z,
+        None if frontier_fields else USUAL_REDSHIFT if z is None else z,
         family=family,
         grid=image_grid(models.model, like)
         if like

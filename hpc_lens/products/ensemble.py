@@ -28,7 +28,7 @@ T = TypeVar("T")
 Origin: TypeAlias = "Ensemble | Run | ClusterModel | AnyPath"
 
 MOST_DRAWS = 10_000
-HIGHEST_REDSHIFT = 1100.0
+USUAL_REDSHIFT, HIGHEST_REDSHIFT = 2.0, 1100.0  # of a source
 PERCENTILES = (16, 50, 84)
 
 
@@ -40,6 +40,11 @@ class Ensemble:
     best: Floats
     draws: Floats
     """(draws, parameters). A plain model has none."""
+
+    @classmethod
+    def single(cls, model: ClusterModel, theta: Floats) -> "Ensemble":
+        """One set of parameters, with no draws."""
+        return cls(model, theta, np.empty((0, len(theta))))
 
     def __len__(self) -> int:
         return 1 + len(self.draws)
@@ -153,10 +158,9 @@ def ensemble(origin: Origin, draws: int = 100) -> Ensemble:
     if not isinstance(model, ClusterModel):
         raise InputError("this needs a cluster's model or run, not a shear field's")
     if found is model:
-        start = Layout(model).start
-        return Ensemble(model, start, np.empty((0, len(start))))
+        return Ensemble.single(model, Layout(model).start)
     best = np.asarray(found.best, dtype=float)
-    return Ensemble(model, best, found.draws(draws) if draws else np.empty((0, len(best))))
+    return Ensemble(model, best, found.draws(draws)) if draws else Ensemble.single(model, best)
 
 
 def open_origin(path: AnyPath) -> Any:

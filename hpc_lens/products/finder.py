@@ -15,7 +15,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from hpc_lens.arrays import Floats, Ints
-from hpc_lens.products.optics import Optics, Pencil
+from hpc_lens.products.optics import Optics, Pencil, blend_rays
 
 SMALLEST_CELL = 1e-7  # arcsec; an image nearer than this to a singular centre has no flux
 ROUNDING = 1e-11  # arcsec
@@ -155,7 +155,7 @@ def _solve(optics: Optics, sources: Floats, z: Floats, centres: Floats) -> tuple
         np.maximum.at(extra, host, 1.5 * reach[rung, centre])
         np.maximum.at(change, host, _norm(central[:, :, centre] - rays[:, 2:, host]))
 
-        x, y, xx, xy, yx, yy = _blend(rays[:, :, cell], blend[source])
+        x, y, xx, xy, yx, yy = blend_rays(rays[:, :, cell], blend[source])
         dx, dy = sources[0, source] - x, sources[1, source] - y
         margin, det = (margin + extra)[cell], xx * yy - xy * yx
         column_x, column_y = np.sqrt(xx * xx + yx * yx), np.sqrt(xy * xy + yy * yy)
@@ -185,17 +185,13 @@ def _solve(optics: Optics, sources: Floats, z: Floats, centres: Floats) -> tuple
     return source[inside], position[:, inside]
 
 
-def _blend(ends: Floats, blend: Floats) -> Floats:
-    return ends[0] + blend * (ends[1] - ends[0])
-
-
 def _newton(pencil: Pencil, blend: Floats, sources: Floats, middle: Floats, half: Floats) -> Floats:
     """Solve from the middle of each cell. NaN marks one with no solution nearby."""
     position, moving = middle.copy(), np.arange(len(half))
     for _ in range(30):
         if not len(moving):
             break
-        x, y, xx, xy, yx, yy = _blend(pencil(position[:, moving]), blend[moving])
+        x, y, xx, xy, yx, yy = blend_rays(pencil(position[:, moving]), blend[moving])
         dx, dy = sources[0, moving] - x, sources[1, moving] - y
         step = np.array([yy * dx - xy * dy, xx * dy - yx * dx]) / (xx * yy - xy * yx)
         position[:, moving] += step

@@ -1,4 +1,4 @@
-"""The kinds of model that can be sampled. This is the one place that tells them apart."""
+"""The kinds of model that can be sampled, and the sampler of each."""
 
 from dataclasses import dataclass, replace
 

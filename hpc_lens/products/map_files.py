@@ -14,7 +14,7 @@ from astropy.io import fits
 from hpc_lens.engines.native.distances import distance_ratio
 from hpc_lens.errors import InputError
 from hpc_lens.products import critical
-from hpc_lens.products.ensemble import PERCENTILES, Origin, ensemble
+from hpc_lens.products.ensemble import PERCENTILES, USUAL_REDSHIFT, Origin, ensemble
 from hpc_lens.products.grid import Grid
 from hpc_lens.products.maps import LAYERS, QUANTITIES, Atlas, atlas, family_index
 from hpc_lens.products.tables import as_ascii
@@ -62,7 +62,7 @@ def write_maps(
     origin: Origin,
     folder: AnyPath,
     quantities: Sequence[str] = QUANTITIES,
-    z: float | None = 2.0,
+    z: float | None = USUAL_REDSHIFT,
     *,
     family: str | None = None,
     grid: Grid | None = None,

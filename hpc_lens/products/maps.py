@@ -9,7 +9,14 @@ import numpy as np
 
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
-from hpc_lens.products.ensemble import PERCENTILES, Ensemble, Origin, ensemble, intervals
+from hpc_lens.products.ensemble import (
+    PERCENTILES,
+    USUAL_REDSHIFT,
+    Ensemble,
+    Origin,
+    ensemble,
+    intervals,
+)
 from hpc_lens.products.grid import Grid, regular_grid
 from hpc_lens.products.tiles import Beam, Tile, View, sharpness, tiles
 
@@ -142,7 +149,7 @@ def _view(models: Ensemble, z: float | None, family: str | None) -> View:
 def lens_maps(
     origin: Origin,
     quantities: Sequence[str] = QUANTITIES,
-    z: float | None = 2.0,
+    z: float | None = USUAL_REDSHIFT,
     *,
     family: str | None = None,
     grid: Grid | None = None,

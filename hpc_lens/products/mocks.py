@@ -199,7 +199,7 @@ def true_lens(recipe: Recipe, seed: int = 0) -> Ensemble:
     model = replace(model, halos=(recipe.true_halo,)) if recipe.true_halo else model
     theta = Layout(model).start
     theta[-len(offsets) :] *= 1 + SCATTER * offsets
-    return Ensemble(model, theta, np.empty((0, len(theta))))
+    return Ensemble.single(model, theta)
 
 
 def generate(recipe: Recipe, seed: int = 0) -> Mock:

@@ -18,6 +18,11 @@ Pencil = Callable[[Floats], Floats]
 """From (2, points) to (2, 6, points): `Optics.rays` at a near and at a far redshift."""
 
 
+def blend_rays(ends: Floats, blend: Floats) -> Floats:
+    """The rays to sources that lie a share `blend` of the way from a pencil's near end."""
+    return ends[0] + blend * (ends[1] - ends[0])
+
+
 class Distortion:
     """What the lens does to a small source, from the parts of the Jacobian d beta / d theta."""
 
@@ -52,7 +57,11 @@ class Optics(Lens):
 
     def load(self, scene: Scene) -> None:
         super().load(scene)
-        self.scene, self.table = scene, scene.table
+        self.scene = scene
+
+    @property
+    def table(self) -> Floats:
+        return self.scene.table
 
     @property
     def centres(self) -> Floats:

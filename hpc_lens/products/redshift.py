@@ -11,6 +11,7 @@ from hpc_lens.engines.native.sources import MARGINALISED, Observed, average_rays
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue
 from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES, Ensemble, Origin, ensemble
+from hpc_lens.products.optics import blend_rays
 from hpc_lens.products.targets import position_error
 from hpc_lens.runtime.output import AnyPath
 
@@ -99,10 +100,11 @@ def _scan(families: list[Floats], z: Floats, error: float, models: Ensemble, ind
             trial,
             MARGINALISED,
         )
-        rays = []
-        for pencil, blend in pencils:  # between two planes, one trace serves every redshift
-            near, far = pencil(points.T)[:, :, None]
-            rays.append((near + blend[:, None] * (far - near)).reshape(len(near), -1))
+        # Between two planes, one trace serves every redshift.
+        rays = [
+            blend_rays(pencil(points.T)[:, :, None], blend[:, None]).reshape(6, -1)
+            for pencil, blend in pencils
+        ]
         sources = average_rays(seen, np.hstack(rays), extra)
         residuals = linear_residuals(seen, sources, SOFTENING).reshape(len(z), -1)
         chi2 = (residuals**2).sum(axis=1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from math import floor, isfinite, log10
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -140,32 +140,53 @@ def verdict(summary: Mapping[str, Any]) -> str:
     return text + "."
 
 
-def table_row(name: str, row: Mapping[str, Any]) -> tuple[str, ...]:
-    """Values to two figures of the uncertainty."""
+class Rounded(NamedTuple):
+    """A parameter's statistics as text. What is not known is empty."""
+
+    median: str
+    below: str
+    above: str
+    best: str
+    truth: str
+    miss: str
+    ess: str
+    rhat: str
+
+
+def rounded(row: Mapping[str, Any]) -> Rounded:
+    """Values to two figures of the uncertainty. Only `median`, `p16` and `p84` are required."""
     median = row["median"]
     below, above = median - row["p16"], row["p84"] - median
     width = max(below, above)
     style = f".{max(0, 1 - floor(log10(width)))}f" if 1e-5 < width < 1e6 else ".3e"
-    truth = miss = ""
+    values = median, below, above, row.get("best"), row.get("truth")
+    texts = ["" if value is None else format(value, style) for value in values]
+    miss, ess, rhat = "", "-", "-"
     if row.get("truth") is not None and min(below, above) > 0:
         offset = median - row["truth"]
-        truth = format(row["truth"], style)
         miss = f"{offset / (below if offset > 0 else above):+.1f} sd"
-    ess, rhat = (f"{row['ess']:.0f}", f"{row['rhat']:.3f}") if row["ess"] and row["rhat"] else "--"
-    values = (format(value, style) for value in (median, below, above))
-    return (name, *values, truth, miss, ess, rhat, row["unit"])
+    if row.get("ess") and row.get("rhat"):
+        ess, rhat = f"{row['ess']:.0f}", f"{row['rhat']:.3f}"
+    return Rounded._make([*texts, miss, ess, rhat])
+
+
+def filled_columns(rows: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
+    """The columns of a table that have something below their heading."""
+    return [column for column in zip(*rows, strict=True) if any(column[1:])]
 
 
 def table_lines(rows: Mapping[str, Mapping[str, Any]]) -> list[str]:
-    cells = [HEADINGS, *(table_row(name, row) for name, row in rows.items())]
-    columns = [
-        [
-            (str.ljust if column[0] in ("parameter", "unit") else str.rjust)(cell, width)
-            for cell in column
-        ]
-        for column in zip(*cells, strict=True)
-        if any(column[1:]) and (width := max(map(len, column)))
-    ]
+    table: list[Sequence[str]] = [HEADINGS]
+    for name, row in rows.items():
+        c = rounded(row)
+        table.append(
+            (name, c.median, c.below, c.above, c.truth, c.miss, c.ess, c.rhat, row["unit"])
+        )
+    columns = []
+    for column in filled_columns(table):
+        pad = str.ljust if column[0] in ("parameter", "unit") else str.rjust
+        width = max(map(len, column))
+        columns.append([pad(cell, width) for cell in column])
     return ["  ".join(line).rstrip() for line in zip(*columns, strict=True)]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from astropy.table import Table
 
 from hpc_lens.products.run import Run
-from hpc_lens.products.summary import table_row, verdict
+from hpc_lens.products.summary import rounded, verdict
 from hpc_lens.products.tables import as_cell
 
 VALUES_AT_ONCE = 1 << 20
@@ -81,7 +81,7 @@ def latex(run: Run) -> str:
     else:
         header, rows = ["Parameter", "Median", "Truth", "Unit"], []
         for name, statistics in summary["parameters"].items():
-            median, below, above, truth = map(_number, table_row(name, statistics)[1:5])
+            median, below, above, _, truth = map(_number, rounded(statistics)[:5])
             unit = LATEX_UNITS.get(statistics["unit"], _text(statistics["unit"]))
             interval = f"${{{median}}}^{{+{above}}}_{{-{below}}}$"
             rows.append([_text(name), interval, truth and f"${truth}$", unit])

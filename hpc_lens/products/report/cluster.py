@@ -5,14 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpc_lens.errors import InputError
-from hpc_lens.products.ensemble import ensemble
+from hpc_lens.products.ensemble import USUAL_REDSHIFT, ensemble
 from hpc_lens.products.report import images, mass, members, sampling, sky
 from hpc_lens.products.report.blocks import COLOURS, Section
 from hpc_lens.products.report.corners import corner_plots
 from hpc_lens.products.report.fitted import Fitted
 from hpc_lens.runtime.output import AnyPath
-
-USUAL_REDSHIFT = 2.0
 
 
 def sections(

@@ -25,7 +25,7 @@ class Fitted:
 
     @cached_property
     def best(self) -> Ensemble:
-        return self._single(self.models.best)
+        return Ensemble.single(self.model, self.models.best)
 
     @cached_property
     def fit(self) -> Fit:
@@ -46,7 +46,5 @@ class Fitted:
         """The model at a mock's true parameters, if it has them all."""
         if not all(name in self.run.truth for name in self.run.names):
             return None
-        return self._single(np.array([self.run.truth[name] for name in self.run.names]))
-
-    def _single(self, theta: Floats) -> Ensemble:
-        return Ensemble(self.model, theta, np.empty((0, len(theta))))
+        theta = np.array([self.run.truth[name] for name in self.run.names])
+        return Ensemble.single(self.model, theta)

@@ -17,11 +17,14 @@ from hpc_lens.products.report.blocks import (
     new_figure,
 )
 from hpc_lens.products.run import Run
-from hpc_lens.products.summary import table_row, verdict
+from hpc_lens.products.summary import filled_columns, rounded, verdict
 from hpc_lens.runtime.progress import duration
 
 Runs = Mapping[str, Run]
 
+HEADINGS = (
+    "Parameter", "Unit", "Median", "−68%", "+68%", "Best fit", "Truth", "Off by", "ESS", "R-hat",
+)  # fmt: skip
 UNFOLDED = 80  # rows of parameters
 TRACES, TRACE_STEPS, TRACE_WALKERS = 5, 400, 8
 
@@ -68,7 +71,7 @@ def overview(runs: Runs) -> Section:
 
 def interval(row: Mapping[str, Any]) -> str:
     """From `median`, `p16` and `p84`, to two figures of the uncertainty."""
-    median, below, above = table_row("", {"ess": None, "rhat": None, "unit": "", **row})[1:4]
+    median, below, above = rounded(row)[:3]
     return f"{median} ± {above}" if below == above else f"{median} +{above} −{below}"
 
 
@@ -101,27 +104,8 @@ def parameter_tables(runs: Runs) -> list[Block]:
 
 def _one_run(names: Sequence[str], runs: Mapping[str, Any]) -> tuple[Sequence[str], list]:
     (rows,) = runs.values()
-    cells = [
-        (
-            "Parameter",
-            "Unit",
-            "Median",
-            "−68%",
-            "+68%",
-            "Best fit",
-            "Truth",
-            "Off by",
-            "ESS",
-            "R-hat",
-        )
-    ]
-    for name in names:
-        _, median, below, above, truth, miss, ess, rhat, unit = table_row(name, rows[name])
-        best = table_row(name, {**rows[name], "truth": rows[name].get("best")})[4]
-        cells.append((name, unit, median, below, above, best, truth, miss, ess, rhat))
-    header, *body = zip(
-        *(column for column in zip(*cells, strict=True) if any(column[1:])), strict=True
-    )
+    table = [HEADINGS, *((name, rows[name]["unit"], *rounded(rows[name])) for name in names)]
+    header, *body = zip(*filled_columns(table), strict=True)
     return header, body
 
 
