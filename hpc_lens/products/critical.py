@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from contourpy import contour_generator
-from scipy.ndimage import binary_dilation
+from scipy.ndimage import binary_dilation, find_objects, label
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats
 from hpc_lens.formats.sky import to_sky
 from hpc_lens.products.ensemble import Ensemble, Origin, ensemble
 from hpc_lens.products.finder import field_radius
@@ -80,7 +80,7 @@ def trace_curves(optics: Optics, z: float | None, pixel: float, loops: bool = Tr
         row, column = np.nonzero(rough)
         det[row, column] = _determinant(optics, z, axis[column], axis[row])
 
-    lines: Any = contour_generator(axis, axis, det, line_type="Separate").lines(0.0)
+    lines = _zero_lines(axis, det)
     if not lines:
         return []
     points = np.concatenate(lines).T
@@ -90,6 +90,30 @@ def trace_curves(optics: Optics, z: float | None, pixel: float, loops: bool = Tr
     pieces = np.split(rays, np.cumsum([len(line) for line in lines[:-1]], dtype=int), axis=1)
     curves = [Curve(p[:2], p[2:4], bool(np.median(p[4] + p[7]) > 0)) for p in pieces]
     return sorted(curves, key=lambda curve: -curve.area)
+
+
+def _zero_lines(axis: Floats, values: Floats) -> list[Floats]:
+    """The zero contours on a square grid, each as (points, 2).
+
+    Each cluster of cells that they cross is contoured by itself, because contourpy would make
+    several arrays the size of the whole grid.
+    """
+    positive = values > 0
+    clusters, _ = label(_any_of_four(positive) & _any_of_four(~positive), np.ones((3, 3)))
+    lines: list[Any] = []
+    for number, box in enumerate(find_objects(clusters), 1):
+        rows, columns = (slice(cells.start, cells.stop + 1) for cells in box)
+        others = ~_any_of_four(np.pad(clusters[box] == number, 1))
+        own = np.ma.array(values[rows, columns], mask=others)
+        lines += contour_generator(
+            axis[columns], axis[rows], own, line_type="Separate", corner_mask=False
+        ).lines(0.0)
+    return lines
+
+
+def _any_of_four(flags: Bools) -> Bools:
+    """For each 2 x 2 block."""
+    return flags[1:, 1:] | flags[1:, :-1] | flags[:-1, 1:] | flags[:-1, :-1]
 
 
 def _towards_zero(optics: Optics, z: float | None, points: Floats, longest: float) -> Floats:

@@ -1,6 +1,7 @@
 """Maps, critical curves and masses against closed forms, the engine and LENSTOOL's own map."""
 
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ from astropy import constants, units
 from astropy.cosmology import FlatLambdaCDM
 from astropy.io import fits
 from astropy.wcs import WCS
+from contourpy import contour_generator
+from scipy.ndimage import gaussian_filter
 
 from hpc_lens.errors import InputError
 from hpc_lens.formats.sky import to_offsets
-from hpc_lens.products.critical import critical_curves
+from hpc_lens.products.critical import _zero_lines, critical_curves
 from hpc_lens.products.ensemble import Ensemble, ensemble, intervals
 from hpc_lens.products.grid import image_grid, regular_grid
 from hpc_lens.products.map_files import write_maps
@@ -166,6 +169,27 @@ def test_critical_curves_and_caustics_of_a_sheared_sphere(lens_of, tmp_path):
     np.testing.assert_allclose(
         to_offsets(*degrees, model.reference), curve.caustic[:, :-1], atol=1e-4
     )
+
+
+def test_contours_by_cluster_are_those_of_the_whole_grid():
+    axis = np.linspace(-1, 1, 200)
+    values = gaussian_filter(np.random.default_rng(0).normal(size=(200, 200)), 2) - 0.1
+    whole = contour_generator(axis, axis, values, line_type="Separate").lines(0.0)
+    found = _zero_lines(axis, values)
+    assert len(whole) > 50
+    assert sorted(line.tolist() for line in found) == sorted(line.tolist() for line in whole)
+
+
+def test_a_wide_lens_is_contoured_in_little_more_memory_than_its_grid(lens_of):
+    models = ensemble(lens_of(*(("sis", 0.4, {"x": x, "sigma": 300.0}) for x in (-300.0, 300.0))))
+    critical_curves(models, 2.0, pixel=10)  # compiles
+    tracemalloc.start()
+    try:
+        assert len(critical_curves(models, 2.0)) >= 2
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2.5 * 8 * 4097**2
 
 
 def test_a_cored_halo_has_a_radial_curve_and_a_weak_one_has_none(lens_of):
