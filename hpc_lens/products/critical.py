@@ -43,14 +43,20 @@ def critical_curves(origin: Origin, z: float | None, pixel: float = 0.1) -> list
 
 
 def drawn_curves(
-    models: Ensemble, z: float | None, draws: int, pixel: float, workers: int | None = None
+    models: Ensemble,
+    redshifts: Sequence[float | None],
+    draws: int,
+    pixel: float,
+    workers: int | None,
 ) -> list[list[Curve]]:
-    """The curves of a few draws, spread evenly through the ensemble."""
+    """The curves of a few draws, spread evenly through the ensemble. Each model has a redshift."""
     chosen = np.unique(np.linspace(1, len(models.draws), min(draws, len(models.draws)), dtype=int))
-    return list(models.each(partial(_curves_of, z, pixel), list(chosen), "curves", workers))
+    tasks = [(index, redshifts[index]) for index in chosen.tolist()]
+    return list(models.each(partial(_curves_of, pixel), tasks, "curves", workers))
 
 
-def _curves_of(z: float | None, pixel: float, models: Ensemble, index: int) -> list[Curve]:
+def _curves_of(pixel: float, models: Ensemble, task: tuple[int, float | None]) -> list[Curve]:
+    index, z = task
     return trace_curves(models.optics(index), z, pixel)
 
 

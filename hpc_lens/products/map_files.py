@@ -16,7 +16,7 @@ from hpc_lens.errors import InputError
 from hpc_lens.products import critical
 from hpc_lens.products.ensemble import PERCENTILES, USUAL_REDSHIFT, Origin, ensemble
 from hpc_lens.products.grid import Grid
-from hpc_lens.products.maps import LAYERS, QUANTITIES, Atlas, atlas, family_index
+from hpc_lens.products.maps import LAYERS, QUANTITIES, Atlas, atlas, source_redshifts
 from hpc_lens.products.tables import as_ascii
 from hpc_lens.products.tiles import Tile
 from hpc_lens.runtime.output import AnyPath, check_free, write_text, writing
@@ -77,8 +77,8 @@ def write_maps(
     """Write NAME.fits for each map of `lens_maps`, then critical.reg and caustic.reg."""
     models = ensemble(origin, draws)
     plan = atlas(models, quantities, z, family, grid, percentiles, keep_draws)
-    if family is not None:
-        z = float(models.scene(0).z[family_index(models, family)])
+    redshifts = source_redshifts(models, z, family)
+    z = redshifts[0]
     maps = [Path(folder, f"{name}.fits") for name in plan.layers]
     regions = [Path(folder, f"{name}.reg") for name in REGIONS if curves]
     check_free(*maps, *regions, force=force)
@@ -96,7 +96,7 @@ def write_maps(
                 file.put(tile, layer)
     if curves:
         best = critical.critical_curves(models, z)
-        drawn = critical.drawn_curves(models, z, CURVE_DRAWS, 0.2, workers)
+        drawn = critical.drawn_curves(models, redshifts, CURVE_DRAWS, 0.2, workers)
         frame = "icrs" if plan.grid.wcs.wcs.radesys == "ICRS" else "fk5"
         for path, (name, colour) in zip(regions, REGIONS.items(), strict=True):
             solid, dashed = ([getattr(c, name) for c in found] for found in (best, chain(*drawn)))

@@ -121,29 +121,35 @@ def atlas(
     )
 
 
-def family_index(models: Ensemble, family: str) -> int:
+def _family_index(models: Ensemble, family: str) -> int:
     ids = [known.id for known in models.model.families]
     if family not in ids:
         raise InputError(f"there is no family {family!r}; the model has {', '.join(ids) or 'none'}")
     return ids.index(family)
 
 
-def _view(models: Ensemble, z: float | None, family: str | None) -> View:
-    indices = range(len(models))
+def source_redshifts(models: Ensemble, z: float | None, family: str | None) -> list[float | None]:
+    """For each model: the family's redshift, or else `z`."""
     if family is None:
         models.check_redshift(z)
-        return View(
-            np.array([models.optics(index).source_k(z) for index in indices]), sharpness(models)
-        )
-    number = family_index(models, family)
+        return [z] * len(models)
+    number = _family_index(models, family)
+    return [float(models.scene(index).z[number]) for index in range(len(models))]
+
+
+def _view(models: Ensemble, z: float | None, family: str | None) -> View:
+    redshifts = source_redshifts(models, z, family)
+    k = np.array([models.optics(index).source_k(own) for index, own in enumerate(redshifts)])
+    if family is None:
+        return View(k, sharpness(models))
+    number = _family_index(models, family)
     first = models.model.families[number].images[0]
     rows: list[Floats] = []
-    for index in indices:
+    for index in range(len(models)):
         source, optics = models.sources(index)[:, number], models.optics(index)
-        k = optics.source_k(models.scene(index).z[number])
-        ray = optics.shoot(np.array(first.x), np.array(first.y), k)
-        rows.append(np.hstack([k, source, optics.travel_time(ray) + optics.detour(ray, source)]))
-    return View(np.array(rows)[:, 0], sharpness(models), np.array(rows)[:, 1:])
+        ray = optics.shoot(np.array(first.x), np.array(first.y), k[index])
+        rows.append(np.hstack([source, optics.travel_time(ray) + optics.detour(ray, source)]))
+    return View(k, sharpness(models), np.array(rows))
 
 
 def lens_maps(

@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,9 @@ from astropy.wcs import WCS
 from contourpy import contour_generator
 from scipy.ndimage import gaussian_filter
 
+from hpc_lens.cluster.model import Family
+from hpc_lens.cluster.priors import Prior
+from hpc_lens.engines.protocol import Image
 from hpc_lens.errors import InputError
 from hpc_lens.formats.sky import to_offsets
 from hpc_lens.products.critical import _zero_lines, critical_curves
@@ -169,6 +173,16 @@ def test_critical_curves_and_caustics_of_a_sheared_sphere(lens_of, tmp_path):
     np.testing.assert_allclose(
         to_offsets(*degrees, model.reference), curve.caustic[:, :-1], atol=1e-4
     )
+
+
+def test_each_draws_curves_are_for_its_own_redshift_of_the_family(sphere, tmp_path):
+    images = Image("1a", 15.0, 0.0, 0.1, 0.1), Image("1b", -9.0, 0.0, 0.1, 0.1)
+    model = replace(sphere, families=(Family("1", Prior("uniform", 0.6, 7), images),))
+    models = Ensemble(model, np.array([0.8]), np.array([[2.0]]))
+    write_maps(models, tmp_path, ["shear1"], family="1", grid=regular_grid(model, size=10))
+    (drawn,) = re.findall(r"polygon\((.*)\) # dash", (tmp_path / "critical.reg").read_text())
+    degrees = np.array(drawn.split(","), dtype=float).reshape(-1, 2).T
+    np.testing.assert_allclose(np.hypot(*to_offsets(*degrees, model.reference)), RING, rtol=1e-4)
 
 
 def test_contours_by_cluster_are_those_of_the_whole_grid():
