@@ -92,6 +92,10 @@ class Ensemble:
         deviates = np.random.default_rng(index).normal(size=found.position.shape)
         return found.position + np.einsum("fij,jf->if", root, deviates)
 
+    def total_error(self, error: float) -> float:
+        """A position error in arcsec, with the best fit's extra error added in quadrature."""
+        return float(np.hypot(error, self.scene(0).extra_error[0]))
+
     def check_redshift(self, z: float | None) -> None:
         """Refuse a source that this lens cannot act on."""
         nearest = self._optics.z[0]

@@ -55,7 +55,7 @@ def predict_redshifts(
     for percentile in PERCENTILES:
         table[f"z_p{percentile}"] = [np.interp(percentile / 100, row, edges) for row in below]
     table["chi2"], table["dof"] = chi2[0].min(axis=1), 2 * counts - 3
-    table["rms"] = error * np.sqrt(table["chi2"] / counts)
+    table["rms"] = models.total_error(error) * np.sqrt(table["chi2"] / counts)
     table["rms"].unit = "arcsec"
     table.meta["comments"] = [
         f"family {row['family']} fits best at the edge of the redshift range"

@@ -8,6 +8,7 @@ import numpy as np
 from hpc_lens.cluster.layout import Layout
 from hpc_lens.cluster.model import Family
 from hpc_lens.cluster.priors import Value
+from hpc_lens.cluster.validation import validate
 from hpc_lens.errors import InputError
 from hpc_lens.products import observing
 from hpc_lens.products.ensemble import Origin, ensemble
@@ -62,15 +63,15 @@ def simulate(
     if not kept:
         raise InputError("none of these sources has two images that could be seen")
     z_of = {name: z for name, z in z_of.items() if not isinstance(z, str) or z in kept}
+    scatter = models.total_error(error) if noise else 0.0
     families = tuple(
-        Family(
-            name, z_of.get(name, one.z), observing.catalogue(name, one, error, error * noise, rng)
-        )
+        Family(name, z_of.get(name, one.z), observing.catalogue(name, one, error, scatter, rng))
         for name, one in kept.items()
     )
     notes = tuple(
         f"source {name} is left out: it shows one image" for name in ids if name not in kept
     )
     simulated = replace(model, families=families, critical_points=(), notes=notes)
+    validate(simulated)
     truth = dict(zip(models.layout.names, models.best.tolist(), strict=True))
     return Mock(simulated, {name: truth[name] for name in Layout(simulated).names})

@@ -85,6 +85,19 @@ def test_simulating_chosen_and_random_sources(two_planes):
     assert fit_of_truth(mock).chi2 < 1e-4
 
 
+def test_simulated_images_scatter_by_the_true_extra_error_too():
+    model = replace(mocks.example("tiny").model, source="marginalised")
+    model = replace(model, extra_error=Prior("uniform", 0, 1, start=0.04))
+    mock = simulate(model, count=60, error=0.01)
+    freedom = sum(2 * len(family.images) - 2 for family in mock.model.families)
+    assert fit_of_truth(mock).chi2 == pytest.approx(freedom, abs=4 * np.sqrt(2 * freedom))
+
+
+def test_a_simulation_that_could_not_be_read_back_is_refused(two_planes):
+    with pytest.raises(InputError, match="cannot be the id"):
+        simulate(two_planes, sources=Targets(["#1"], [1], [2], 3.0))
+
+
 def test_a_lens_too_weak_to_simulate(lens_of):
     weak = lens_of(("dpie", 0.4, {"sigma": 200.0, "r_core": 9.0, "r_cut": 500.0}))
     with pytest.raises(InputError, match="too weak"):

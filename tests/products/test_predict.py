@@ -121,6 +121,13 @@ def test_bad_catalogues_are_refused_by_line(two_planes, tmp_path, rows, message)
         predict_objects(two_planes, tmp_path / "objects.csv")
 
 
+def test_a_candidates_rms_does_not_depend_on_how_its_error_is_split(two_planes):
+    candidates = {"7": np.array([(20.0, 3.0), (-15.0, -4.0), (-3.0, 18.0)])}
+    whole = predict_redshifts(two_planes, candidates, error=0.5)
+    split = predict_redshifts(replace(two_planes, extra_error=0.4), candidates, error=0.3)
+    assert split["rms"][0] == pytest.approx(whole["rms"][0])
+
+
 def test_one_image_gives_no_redshift(two_planes):
     with pytest.raises(InputError, match="two images"):
         predict_redshifts(ensemble(two_planes), {"7": np.array([[1.0, 2.0]])})
