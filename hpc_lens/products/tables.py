@@ -1,30 +1,43 @@
 """Tables of results as ECSV, CSV or FITS files, or as text."""
 
+import csv
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
+from astropy.io import ascii
 from astropy.table import Table
 
 from hpc_lens.errors import InputError
 from hpc_lens.runtime.output import AnyPath, check_free, writing
 
-FORMATS = {".ecsv": "ascii.ecsv", ".csv": "ascii.csv", ".fits": "fits"}
+FORMATS = ("ecsv", "csv", "fits")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def _suffix(path: AnyPath) -> str:
+    return Path(path).suffix[1:].lower()
+
+
 def check_table_path(path: AnyPath, force: bool = False) -> None:
-    if Path(path).suffix.lower() not in FORMATS:
-        raise InputError(f"a table's name must end in one of {', '.join(FORMATS)}", path)
+    if _suffix(path) not in FORMATS:
+        raise InputError(f"a table's name must end in one of .{', .'.join(FORMATS)}", path)
     check_free(path, force=force)
 
 
-def write_table(table: Table, path: AnyPath, force: bool = False) -> None:
-    """The suffix chooses the format."""
-    check_table_path(path, force)
-    form, table = FORMATS[Path(path).suffix.lower()], table.copy(copy_data=False)
+def write_table(
+    table: Table, path: AnyPath, force: bool = False, format: str | None = None
+) -> None:
+    """The suffix chooses the format, unless that is given: csv, ecsv or fits."""
+    if format is None:
+        check_table_path(path, force)
+    form, table = format or _suffix(path), table.copy(copy_data=False)
+    hashed = False
     for name in [name for name in table.colnames if table[name].dtype.kind == "U"]:
         cells = table[name].tolist()
-        if form == "ascii.csv":
+        if form == "ecsv":
+            hashed |= any(cell.lstrip().startswith("#") for cell in cells)
+        elif form == "csv":
             table[name] = np.array([as_cell(cell) for cell in cells], str)
         elif form == "fits":
             table[name] = np.array([as_ascii(cell) for cell in cells], str)
@@ -33,9 +46,19 @@ def write_table(table: Table, path: AnyPath, force: bool = False) -> None:
     with writing(path, force) as temporary:
         if form == "fits":
             table.write(temporary, format=form)
-        else:
-            with temporary.open("w", encoding="utf-8", newline="") as stream:
-                table.write(stream, format=form)
+            return
+        with temporary.open("w", encoding="utf-8", newline="") as stream:
+            if hashed:
+                _write_quoted_ecsv(table, stream)
+            else:
+                table.write(stream, format=f"ascii.{form}")
+
+
+def _write_quoted_ecsv(table: Table, stream: TextIO) -> None:
+    """Unquoted, a row that starts with # would be read as a comment."""
+    writer = ascii.get_writer(ascii.Ecsv, fast_writer=False)
+    writer.data.splitter.quoting = csv.QUOTE_ALL
+    stream.writelines(line + "\n" for line in writer.write(table))
 
 
 def as_ascii(text: str) -> str:
@@ -45,7 +68,7 @@ def as_ascii(text: str) -> str:
 
 def as_cell(text: str) -> str:
     """For CSV: with a ' before text that a spreadsheet would take for a formula."""
-    return "'" * text.startswith(FORMULA_STARTS) + text
+    return "'" * text.lstrip(" ").startswith(FORMULA_STARTS) + text  # the writer strips spaces
 
 
 def as_text(table: Table) -> str:

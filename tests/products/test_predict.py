@@ -145,3 +145,16 @@ def test_ids_stay_text(tmp_path, suffix, expected):
     write_table(Table({"id": ["007", "=1+1", "é"], "x": [-1.0, 0, 1]}), tmp_path / f"t.{suffix}")
     table = Table.read(tmp_path / f"t.{suffix}")
     assert (list(table["id"]), table["x"][0]) == (expected, -1)
+
+
+def test_an_id_is_never_taken_for_a_comment(tmp_path):
+    table = Table({"id": ["#1", "b"], "x": [0.5, np.nan], "seen": [True, False]}, units={"x": "d"})
+    write_table(table, tmp_path / "t.ecsv")
+    found = Table.read(tmp_path / "t.ecsv")
+    np.testing.assert_equal(dict(found.columns), dict(table.columns))
+    assert found["x"].unit == "d"
+
+
+def test_spaces_do_not_hide_a_formula(tmp_path):
+    write_table(Table({"id": [" =1+1"]}), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().splitlines()[1].startswith("'")

@@ -194,3 +194,9 @@ def test_bad_requests_write_nothing(short_run, command, tmp_path, monkeypatch, o
     options = [short_run.path if option == "RUN" else option for option in options]
     assert message in command("export", short_run.path, *options, status=2)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("name", ["summary.txt", "summary.fits"])
+def test_a_summary_has_the_format_that_was_asked_for(short_run, tmp_path, name):
+    hpc_lens.export(short_run, tmp_path / name, "ecsv", summary=True)
+    assert list(Table.read(tmp_path / name, format="ascii.ecsv")["parameter"]) == short_run.names

@@ -56,7 +56,7 @@ def export(
     if format == "latex":
         write_text(output, tables.latex(run), force)
     elif summary:
-        write_table(tables.summary_table(run), output, force)
+        write_table(tables.summary_table(run), output, force, format)
     else:
         with writing(output, force) as temporary:
             if format == "arviz":
