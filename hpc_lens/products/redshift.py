@@ -79,6 +79,8 @@ def _families(
             earlier = candidates.get(seen.family, np.empty((0, 2)))
             candidates[seen.family] = np.vstack([earlier, [seen.image.x, seen.image.y]])
     families = {name: np.asarray(points, dtype=float) for name, points in candidates.items()}
+    if not families:
+        raise InputError("there are no candidates", path)
     for name, points in families.items():
         if points.shape[1:] != (2,) or len(points) < 2 or not np.isfinite(points).all():
             raise InputError(f"family {name} needs the positions of two images or more", path)

@@ -36,6 +36,8 @@ def as_targets(catalogue: Catalogue, reference: Reference, z: float | None = Non
     """Read and check a catalogue. `z` stands in for the redshifts that it lacks."""
     if isinstance(catalogue, Targets):
         ids, table = [str(name) for name in catalogue.ids], None
+        if not ids or any(np.shape(a) not in ((), (1,), (len(ids),)) for a in catalogue[1:]):
+            raise InputError("targets need one id or more, and an x, a y and a z for each")
         x, y, own = (np.broadcast_to(np.asarray(a, float), len(ids)) for a in catalogue[1:])
     else:
         ids, x, y, own, table = read_objects(catalogue, reference)

@@ -158,3 +158,11 @@ def test_an_id_is_never_taken_for_a_comment(tmp_path):
 def test_spaces_do_not_hide_a_formula(tmp_path):
     write_table(Table({"id": [" =1+1"]}), tmp_path / "t.csv")
     assert (tmp_path / "t.csv").read_text().splitlines()[1].startswith("'")
+
+
+def test_empty_and_ragged_requests_are_refused(two_planes):
+    for targets in Targets([], [], [], []), Targets(["a", "b"], [1, 2, 3], [1, 2], 2.0):
+        with pytest.raises(InputError, match="for each"):
+            predict_objects(two_planes, targets)
+    with pytest.raises(InputError, match="no candidates"):
+        predict_redshifts(two_planes, {})
