@@ -1,15 +1,18 @@
 """Pixel grids on the sky."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
 from astropy.wcs import WCS
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Floats, Ints
 from hpc_lens.cluster.model import ClusterModel
 from hpc_lens.errors import InputError
 from hpc_lens.formats.sky import to_offsets, to_sky
@@ -101,26 +104,42 @@ def regular_grid(
     return Grid(wcs, (int(rows), int(columns)), model.reference)
 
 
-def image_grid(model: ClusterModel, path: AnyPath) -> Grid:
-    """The pixels of the first image or cube in a FITS file that has RA and Dec."""
+@contextmanager
+def _sky_image(path: AnyPath) -> Iterator[tuple[Any, WCS]]:
+    """The first image or cube in a FITS file that has RA and Dec, and its WCS."""
     try:
         with (
             warnings.catch_warnings(action="ignore", category=AstropyWarning),
             fits.open(path) as hdus,
         ):
             images = (
-                h for h in islice(hdus, MOST_HDUS) if h.is_image and h.header.get("NAXIS", 0) >= 2
+                (hdu, WCS(hdu.header, hdus))
+                for hdu in islice(hdus, MOST_HDUS)
+                if hdu.is_image and hdu.header.get("NAXIS", 0) >= 2
             )
-            found = next(
-                (w for w in (WCS(h.header, hdus) for h in images) if w.has_celestial), None
-            )
-            if found is None or found.wcs.lngtyp != "RA":
+            found = next((pair for pair in images if pair[1].has_celestial), None)
+            if found is None or found[1].wcs.lngtyp != "RA":
                 raise InputError("there is no image here with a WCS in RA and Dec", path)
-            celestial = found if found.naxis == 2 else found.celestial
-            # Through a header, so that the pixels are just where the maps will say they are.
-            wcs = WCS(celestial.to_header(relax=True))
-    except (OSError, ValueError, KeyError, MemoryError) as error:  # wcslib raises the last, too
+            yield found
+    # wcslib raises MemoryError for a bad header, and numpy TypeError for a file cut short.
+    except (OSError, ValueError, KeyError, MemoryError, TypeError) as error:
         raise InputError(f"cannot read this as a FITS image: {error}", path) from error
+
+
+def image_pixels(path: AnyPath, rows: Ints, columns: Ints) -> Floats:
+    """The values at some pixels of `image_grid`. A cube gives its middle plane."""
+    with _sky_image(path) as (hdu, wcs):
+        sky = wcs.wcs.lng, wcs.wcs.lat
+        middle = [slice(None) if axis in sky else n // 2 for axis, n in enumerate(hdu.shape[::-1])]
+        return hdu.data[tuple(middle[::-1])][rows, columns]
+
+
+def image_grid(model: ClusterModel, path: AnyPath) -> Grid:
+    """The pixels of the first image or cube in a FITS file that has RA and Dec."""
+    with _sky_image(path) as (_, found):
+        celestial = found if found.naxis == 2 else found.celestial
+        # Through a header, so that the pixels are just where the maps will say they are.
+        wcs = WCS(celestial.to_header(relax=True))
     grid = Grid(wcs, celestial.array_shape, model.reference)
     _check_size(*grid.shape, path)
     if not np.abs(grid.extent).max() <= FARTHEST:

@@ -119,6 +119,20 @@ def test_a_picture_is_placed_by_its_wcs(short_run, picture):
     np.testing.assert_allclose((at * values).sum(axis=(1, 2)) / values.sum(), (20, -10), atol=0.03)
 
 
+@pytest.mark.parametrize("layout", ["after a mask", "spectra first"])
+def test_a_picture_is_the_image_that_has_the_wcs(short_run, picture, tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(sky, "PICTURE_PIXELS", 100)
+    data, header = fits.getdata(picture, header=True)
+    hdus = [fits.PrimaryHDU(np.ones_like(data)), fits.ImageHDU(data, header)]
+    if layout == "spectra first":
+        wcs = WCS(header).sub([0, 1, 2])
+        hdus = [fits.PrimaryHDU(data[..., None] * [0, 1, 0], wcs.to_header())]
+    fits.HDUList(hdus).writeto(tmp_path / "other.fits")
+    fit = Fitted("", "black", short_run, 2, 2.0, alone=True)
+    found, expected = (sky.read_picture(fit, path) for path in (tmp_path / "other.fits", picture))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_only_the_lensing_names_a_galaxy():
     star = Kinematics(260.0, 4.0, 0.8)  # its prior is five times as wide
     cases = [

@@ -1,10 +1,6 @@
 """The lens on the sky: images and critical curves over its mass or a picture, and magnification."""
 
-import warnings
-
 import numpy as np
-from astropy.io import fits
-from astropy.utils.exceptions import AstropyWarning
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import AsinhNorm, LogNorm, Normalize
@@ -15,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.formats.sky import to_sky
-from hpc_lens.products.grid import Grid, image_grid, regular_grid
+from hpc_lens.products.grid import Grid, image_grid, image_pixels, regular_grid
 from hpc_lens.products.maps import lens_maps
 from hpc_lens.products.report.blocks import Plot, literal, new_figure
 from hpc_lens.products.report.fitted import Fitted
@@ -47,16 +43,7 @@ def read_picture(fit: Fitted, path: AnyPath) -> Floats:
     column, row = np.rint(theirs.wcs.all_world2pix(*world, 0, quiet=True))
     inside = (row >= 0) & (row < theirs.shape[0]) & (column >= 0) & (column < theirs.shape[1])
     picture = np.full(x.shape, np.nan)
-    try:
-        with (
-            warnings.catch_warnings(action="ignore", category=AstropyWarning),
-            fits.open(path) as hdus,
-        ):
-            data = next(h for h in hdus if h.is_image and h.shape[-2:] == theirs.shape).data
-            plane = data[tuple(length // 2 for length in data.shape[:-2])]
-            picture[inside] = plane[row[inside].astype(int), column[inside].astype(int)]
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read its pixels: {error}", path) from error
+    picture[inside] = image_pixels(path, row[inside].astype(int), column[inside].astype(int))
     if not np.isfinite(picture).any():
         raise InputError("this image does not cover the cluster", path)
     return picture
