@@ -11,6 +11,7 @@ from hpc_lens.engines.native.sources import MARGINALISED, Observed, average_rays
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue
 from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES, Ensemble, Origin, ensemble
+from hpc_lens.products.optics import blend_rays
 from hpc_lens.products.targets import position_error
 from hpc_lens.runtime.output import AnyPath
 
@@ -54,7 +55,7 @@ def predict_redshifts(
     for percentile in PERCENTILES:
         table[f"z_p{percentile}"] = [np.interp(percentile / 100, row, edges) for row in below]
     table["chi2"], table["dof"] = chi2[0].min(axis=1), 2 * counts - 3
-    table["rms"] = error * np.sqrt(table["chi2"] / counts)
+    table["rms"] = models.total_error(error) * np.sqrt(table["chi2"] / counts)
     table["rms"].unit = "arcsec"
     table.meta["comments"] = [
         f"family {row['family']} fits best at the edge of the redshift range"
@@ -78,6 +79,8 @@ def _families(
             earlier = candidates.get(seen.family, np.empty((0, 2)))
             candidates[seen.family] = np.vstack([earlier, [seen.image.x, seen.image.y]])
     families = {name: np.asarray(points, dtype=float) for name, points in candidates.items()}
+    if not families:
+        raise InputError("there are no candidates", path)
     for name, points in families.items():
         if points.shape[1:] != (2,) or len(points) < 2 or not np.isfinite(points).all():
             raise InputError(f"family {name} needs the positions of two images or more", path)
@@ -99,10 +102,11 @@ def _scan(families: list[Floats], z: Floats, error: float, models: Ensemble, ind
             trial,
             MARGINALISED,
         )
-        rays = []
-        for pencil, blend in pencils:  # between two planes, one trace serves every redshift
-            near, far = pencil(points.T)[:, :, None]
-            rays.append((near + blend[:, None] * (far - near)).reshape(len(near), -1))
+        # Between two planes, one trace serves every redshift.
+        rays = [
+            blend_rays(pencil(points.T)[:, :, None], blend[:, None]).reshape(6, -1)
+            for pencil, blend in pencils
+        ]
         sources = average_rays(seen, np.hstack(rays), extra)
         residuals = linear_residuals(seen, sources, SOFTENING).reshape(len(z), -1)
         chi2 = (residuals**2).sum(axis=1)

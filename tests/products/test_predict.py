@@ -121,6 +121,13 @@ def test_bad_catalogues_are_refused_by_line(two_planes, tmp_path, rows, message)
         predict_objects(two_planes, tmp_path / "objects.csv")
 
 
+def test_a_candidates_rms_does_not_depend_on_how_its_error_is_split(two_planes):
+    candidates = {"7": np.array([(20.0, 3.0), (-15.0, -4.0), (-3.0, 18.0)])}
+    whole = predict_redshifts(two_planes, candidates, error=0.5)
+    split = predict_redshifts(replace(two_planes, extra_error=0.4), candidates, error=0.3)
+    assert split["rms"][0] == pytest.approx(whole["rms"][0])
+
+
 def test_one_image_gives_no_redshift(two_planes):
     with pytest.raises(InputError, match="two images"):
         predict_redshifts(ensemble(two_planes), {"7": np.array([[1.0, 2.0]])})
@@ -138,3 +145,24 @@ def test_ids_stay_text(tmp_path, suffix, expected):
     write_table(Table({"id": ["007", "=1+1", "é"], "x": [-1.0, 0, 1]}), tmp_path / f"t.{suffix}")
     table = Table.read(tmp_path / f"t.{suffix}")
     assert (list(table["id"]), table["x"][0]) == (expected, -1)
+
+
+def test_an_id_is_never_taken_for_a_comment(tmp_path):
+    table = Table({"id": ["#1", "b"], "x": [0.5, np.nan], "seen": [True, False]}, units={"x": "d"})
+    write_table(table, tmp_path / "t.ecsv")
+    found = Table.read(tmp_path / "t.ecsv")
+    np.testing.assert_equal(dict(found.columns), dict(table.columns))
+    assert found["x"].unit == "d"
+
+
+def test_spaces_do_not_hide_a_formula(tmp_path):
+    write_table(Table({"id": [" =1+1"]}), tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().splitlines()[1].startswith("'")
+
+
+def test_empty_and_ragged_requests_are_refused(two_planes):
+    for targets in Targets([], [], [], []), Targets(["a", "b"], [1, 2, 3], [1, 2], 2.0):
+        with pytest.raises(InputError, match="for each"):
+            predict_objects(two_planes, targets)
+    with pytest.raises(InputError, match="no candidates"):
+        predict_redshifts(two_planes, {})
