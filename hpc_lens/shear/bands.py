@@ -183,10 +183,12 @@ def _given(ell: Floats, edges: tuple[float, ...], nyquist: float, least: int) ->
             f"edges reach ell = {edges[-1]:g}, but the pixels resolve only {int(nyquist)}"
         )
     cuts = np.array([_first_at(ell, edge) for edge in edges])
-    for low, high, count in zip((0, *edges), edges, np.diff(cuts, prepend=1), strict=False):
-        if count < least and (count or low):
+    spans = zip(pairwise((0, *edges)), np.diff(cuts, prepend=1), strict=True)
+    for index, ((low, high), count) in enumerate(spans):
+        # Only the unreported band below the first edge may be empty.
+        if count < least and (count or index):
             enough = ell[min(_first_at(ell, low) + least, len(ell) - 1)]
-            remedy = "remove an edge" if low else "start them at 0"
+            remedy = "remove an edge" if index else "start them at 0"
             raise InputError(
                 f"the edges leave {count} modes between ell = {low:g} and {high:g}, where a band "
                 f"needs {least}: {remedy}, or move the upper one past {enough:.0f}"

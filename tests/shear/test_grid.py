@@ -84,6 +84,9 @@ def test_bands_hold_the_modes_between_their_edges(spectra):
     ("spectra", "cause"),
     [
         (Spectra(edges=(500, 505, 2000)), "remove an edge"),
+        (Spectra(edges=(0, 10, 2000)), "leave 0 modes between ell = 0 and 10.*remove an edge"),
+        (Spectra(edges=(0, 100, 2000)), "remove an edge"),
+        (Spectra(edges=(100, 2000)), "start them at 0"),
         (Spectra(edges=(500, 9000)), "resolve only 2700"),
         (Spectra(ell_max=100), "higher ell_max"),
     ],
