@@ -64,7 +64,9 @@ def read_shear_model(path: AnyPath) -> ShearModel:
     if source.catalogue and spectra.padding < Spectra.padding:
         warnings.append("with so little padding, the field's edges can turn E modes into B")
     model = replace(model, warnings=tuple(warnings))
-    return _with_theory(model, bands, document, spec.cosmology, theory) if theory else model
+    if not theory:
+        return model
+    return _with_theory(model, bands, document, spec.cosmology, theory, source.subsamples)
 
 
 def read_theory(path: AnyPath, model: ShearModel) -> ShearModel:
@@ -103,10 +105,11 @@ def _theory(document: Document, table: Any) -> Theory:
 
 
 def _with_theory(
-    model: ShearModel, bands: Bands, document: Document, table: Any, theory: Theory
+    model: ShearModel, bands: Bands, document: Document, table: Any, theory: Theory, copies: int = 1
 ) -> ShearModel:
     if table.redshifts:
-        model = _with_redshifts(model, document.place("cosmology", "redshifts"), table.redshifts)
+        place = document.place("cosmology", "redshifts")
+        model = _with_redshifts(model, place, table.redshifts, copies)
     if model.dndz is None:
         cause = "a cosmology needs each bin's redshift distribution: name their table as redshifts"
         raise document.place("cosmology").error(cause)
@@ -115,7 +118,7 @@ def _with_theory(
     return model.with_theory(theory)
 
 
-def _with_redshifts(model: ShearModel, place: Place, name: str, copies: int = 1) -> ShearModel:
+def _with_redshifts(model: ShearModel, place: Place, name: str, copies: int) -> ShearModel:
     """Read a table of z, n1, n2, ..., in which subsamples may share a column."""
     names = [f"n{number}" for number in range(1, MAX_BINS + 2)]
     columns = [Column("z", ("redshift", "z_mid"))] + [

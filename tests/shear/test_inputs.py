@@ -86,6 +86,16 @@ def test_rows_without_weight_or_redshift_are_left_out_and_counted(load, galaxies
     assert "10 of weight zero, and 5 whose redshift" in model.notes[1]
 
 
+@pytest.mark.parametrize("order", ["{redshifts}\n[cosmology]", "[cosmology]\n{redshifts}"])
+def test_subsamples_share_their_bins_redshift_distribution(load, galaxies, tmp_path, order):
+    pytest.importorskip("pyccl")
+    z = np.linspace(0, 2, 11)
+    np.savetxt(tmp_path / "nz.txt", np.transpose([z, 2 - z, z]))
+    settings = "z_edges = [0, 1, 2]\nsubsamples = 2\npixel = 3\n"
+    model = load(galaxies, settings + order.format(redshifts='redshifts = "nz.txt"'))
+    np.testing.assert_allclose(model.dndz, [2 - z, 2 - z, z, z])
+
+
 def test_empty_pixels_are_masked(load, galaxies):
     hole = np.hypot(galaxies["ra"] - 40.35, galaxies["dec"]) < 0.1
     model = load(galaxies[~hole], "pixel = 2.1")
