@@ -14,7 +14,7 @@ SECONDS_PER_CELL = 4e-8
 
 def noise_levels(model: ShearModel) -> Floats:
     """Each bin's white-noise spectrum, at the mean depth of its observed pixels."""
-    depth = (1 / model.noise).sum(axis=(1, 2)) / np.isfinite(model.noise).sum(axis=(1, 2))
+    depth = (1 / model.noise).sum(axis=(1, 2)) / model.seen.sum(axis=(1, 2))
     return (model.pixel * ARCMIN) ** 2 / depth
 
 
@@ -25,7 +25,7 @@ def describe(model: ShearModel) -> list[str]:
 
 def model_lines(model: ShearModel) -> Iterator[str]:
     grid, bands = lay_out(model)
-    (ny, nx), spectra, seen = grid.data_shape, model.spectra, np.isfinite(model.noise)
+    (ny, nx), spectra, seen = grid.data_shape, model.spectra, model.seen
     padded = "padded to {1} x {0}".format(*grid.shape) if spectra.padding else "taken as periodic"
     yield (
         f"Shear field: {model.bins} bin{'s' * (model.bins > 1)} of {nx} x {ny} pixels of "

@@ -31,11 +31,8 @@ def write_maps(run: Run, path: AnyPath) -> None:
         images[f"{name}_MEAN"] = maps.mean[:, index]
         images[f"{name}_VAR"] = maps.variance[:, index]
     images |= {f"{name}_DRAWS": maps.sample[:, :, index] for index, name in enumerate(LAYERS[:3])}
-    seen = np.isfinite(model.noise)
-    images["GAMMA1_DATA"], images["GAMMA2_DATA"] = np.where(
-        seen, model.shear.swapaxes(0, 1), np.nan
-    )
-    images["NOISE_VAR"] = np.where(seen, model.noise, np.nan)
+    images["GAMMA1_DATA"], images["GAMMA2_DATA"] = model.masked_shear.swapaxes(0, 1)
+    images["NOISE_VAR"] = np.where(model.seen, model.noise, np.nan)
 
     primary = fits.PrimaryHDU()
     primary.header["NDRAWS"] = maps.count, "Posterior draws in each mean and variance"

@@ -115,7 +115,7 @@ def _write_truth(path: Path, wcs: WCS, truth: Floats) -> None:
 
 def _write_maps(name: str, seed: int, path: Path, truth_path: Path) -> dict[str, float]:
     model, truth = mock.survey(seed, SPECTRA[name])
-    wcs, seen = _square(truth.shape[-1], model.pixel), np.isfinite(model.noise)
+    wcs, seen = _square(truth.shape[-1], model.pixel), model.seen
     gamma1, gamma2 = model.shear.swapaxes(0, 1)
     variance = np.where(seen, model.noise, 0)
     _write_images(path, wcs, gamma1=gamma1, gamma2=gamma2, variance=variance, mask=seen[0])

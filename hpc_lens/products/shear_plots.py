@@ -42,7 +42,7 @@ def shear_maps(model: ShearModel, maps: Maps, shown: range) -> Figure:
     figure.set_layout_engine("compressed")
     panels = figure.subplots(len(shown), 4, squeeze=False, sharex=True, sharey=True)
     ny, nx = np.array(model.noise.shape[1:]) * model.pixel / 120
-    data = np.where(np.isfinite(model.noise), model.shear[:, 0], np.nan)[shown]
+    data = model.masked_shear[shown, 0]
     mean, draw, variance = (each[shown, 0] for each in (maps.mean, maps.sample[-1], maps.variance))
     relative = variance / np.median(variance, axis=(1, 2), keepdims=True)
     layers = (

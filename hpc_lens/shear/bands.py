@@ -123,11 +123,15 @@ class Bands:
         return (weights.reshape(-1, len(ell)) / self.counts[:, None])[self.reported]
 
 
+def observed_fraction(model: ShearModel, grid: Grid) -> float:
+    """How much of the padded grid holds data, in the most heavily masked bin."""
+    return float(model.seen.sum(axis=(1, 2)).min() / grid.ell.size)
+
+
 def lay_out(model: ShearModel) -> tuple[Grid, Bands]:
     """The model's grid and bands."""
     grid = Grid(model.noise.shape[1:], model.pixel, model.spectra)
-    observed = np.isfinite(model.noise).sum(axis=(1, 2)).min() / grid.ell.size
-    return grid, Bands(grid, model.spectra, model.bins, observed)
+    return grid, Bands(grid, model.spectra, model.bins, observed_fraction(model, grid))
 
 
 def covered_bands(theory: Theory, bands: Bands) -> Bools:

@@ -13,7 +13,7 @@ import numpy as np
 
 from hpc_lens.arrays import Bools, Floats
 from hpc_lens.shear import fields
-from hpc_lens.shear.bands import lay_out
+from hpc_lens.shear.bands import lay_out, observed_fraction
 from hpc_lens.shear.grid import hartley
 from hpc_lens.shear.large_scales import LargeScales
 from hpc_lens.shear.model import ShearModel
@@ -69,6 +69,7 @@ class Gibbs:
     def __init__(self, model: ShearModel) -> None:
         self.grid, self.bands = grid, bands = lay_out(model)
         bins = model.bins
+        self._well_covered = observed_fraction(model, grid) > WELL_COVERED
         tau = model.noise.min(axis=(1, 2))
         self.unit: Floats = np.sqrt(tau)[:, None, None, None]
         self.weight = grid.pad(tau[:, None, None] / model.noise).reshape(bins, -1)
@@ -238,7 +239,7 @@ class Gibbs:
     @cached_property
     def _large_scales(self) -> LargeScales | None:
         """Scattered small holes leave no room for a wide mode to wander."""
-        if np.count_nonzero(self.weight, axis=1).min() > WELL_COVERED * self.grid.ell.size:
+        if self._well_covered:
             return None
         return LargeScales(self.grid, self.bands, self.weight, self._gained_axes)
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats
 
 MAX_SIDE = 2048
 """Pixels along one side of the data."""
@@ -92,6 +92,16 @@ class ShearModel:
     @property
     def bins(self) -> int:
         return len(self.shear)
+
+    @property
+    def seen(self) -> Bools:
+        """(bins, ny, nx): the pixels that hold data."""
+        return np.isfinite(self.noise)
+
+    @property
+    def masked_shear(self) -> Floats:
+        """`shear`, with NaN under the mask."""
+        return np.where(self.seen[:, None], self.shear, np.nan)
 
     def with_theory(self, theory: Theory) -> "ShearModel":
         warnings = self.warnings

@@ -11,7 +11,7 @@ from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.sampling.protocol import Draws, History, Pool, Sampler, Shared, State, stream
 from hpc_lens.shear.anchor import measure_anchor
-from hpc_lens.shear.bands import lay_out
+from hpc_lens.shear.bands import lay_out, observed_fraction
 from hpc_lens.shear.direct import DirectCosmology
 from hpc_lens.shear.emulator import Emulator, tabulate
 from hpc_lens.shear.gibbs import WELL_COVERED, Chain, Gibbs
@@ -236,12 +236,8 @@ class ShearSampler:
         results = {"null_tests": run_null_tests(self.model, draws, self.state(), self.seed)}
         # At most an eighth of the run. A noisier anchor would do more harm than good.
         sweeps = min(self._steps * self.model.sweeps_per_step // 8, ANCHOR_SWEEPS // self.walkers)
-        seen = np.isfinite(self.model.noise).mean() * self.model.noise[0].size / self._grid.ell.size
-        if (
-            not self.model.theory
-            and seen < WELL_COVERED
-            and sweeps * self.walkers >= ANCHOR_SWEEPS / 8
-        ):
+        coupled = observed_fraction(self.model, self._grid) <= WELL_COVERED
+        if coupled and not self.model.theory and sweeps * self.walkers >= ANCHOR_SWEEPS / 8:
             tasks = [
                 _Task(self._worker, index, chain, _ANCHOR, range(sweeps))
                 for index, chain in enumerate(self._chains)

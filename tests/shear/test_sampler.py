@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import hpc_lens
 from hpc_lens.errors import InputError
 from hpc_lens.runtime.pool import open_pool
 from hpc_lens.shear import mock, screening
 from hpc_lens.shear.gibbs import Gibbs
+from hpc_lens.shear.model import ShearModel, Spectra
 from hpc_lens.shear.moments import maps_of_state
 from hpc_lens.shear.nulls import null_tests
 from hpc_lens.shear.sampler import ShearSampler
+from hpc_lens.shear.simulate import observe
 
 
 def run(model, blocks, *, workers=1, moves=None, seed=1, resume=False):
@@ -59,6 +62,17 @@ def test_the_state_does_not_grow_and_its_maps_hold_the_truth(model, small_survey
     assert np.corrcoef(maps.mean[1, 2].ravel(), truth[1, 2].ravel())[0, 1] > 0.6
     masked = np.isinf(model.noise[1])
     assert maps.variance[1, 0][masked].mean() > 1.2 * maps.variance[1, 0][~masked].mean()
+
+
+@pytest.mark.parametrize("hidden", [0, 5])
+def test_one_heavily_masked_bin_is_enough_for_an_anchor(tmp_path, hidden):
+    """Five of 16 columns leave 69% of that bin, but 84% of both."""
+    noise = np.full((2, 16, 16), 1e-4)
+    noise[1, :, :hidden] = np.inf
+    shear = observe(np.zeros((2, 2, 16, 16)), noise, np.random.default_rng(0))
+    model = ShearModel(shear, noise, 5.0, spectra=Spectra(bands=2, padding=0), sweeps_per_step=40)
+    done = hpc_lens.sample(model, tmp_path / "run.h5", walkers=2, steps=30, workers=1, seed=1)
+    assert ("anchor" in done.results) == bool(hidden)
 
 
 @pytest.mark.parametrize("options", [{"moves": "hmc"}, {"walkers": 1}, {"walkers": 1000}])
