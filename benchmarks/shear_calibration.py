@@ -26,7 +26,7 @@ from hpc_lens.shear.emulator import Emulator, band_averaging, build_emulator
 from hpc_lens.shear.gibbs import Gibbs
 from hpc_lens.shear.metropolis import Metropolis
 from hpc_lens.shear.model import Spectra, Theory
-from hpc_lens.shear.nulls import null_tests
+from hpc_lens.shear.nulls import compare_with_simulations
 from hpc_lens.shear.second_step import StoredSpectra
 from hpc_lens.shear.theory import PARAMETERS, spectrum_terms
 
@@ -60,10 +60,11 @@ def ranks(emulator: Emulator, seed: int) -> dict[str, np.ndarray]:
     e_modes = bands.unpack(np.array(powers))[..., :2, :2]
     ell, averaging = band_averaging(gibbs.grid, bands)
     expected = np.einsum("bl,lij->bij", averaging, spectrum(ell))
+    tests = compare_with_simulations(gibbs, e_modes[::3], chain.powers, rng)
     found = {
         "E band powers": np.mean(e_modes < expected, axis=0)[:, [0, 0, 1], [0, 1, 1]],
         "Shear pixels": below / 300,
-        "B and EB tests' p-values": null_tests(gibbs, e_modes[::3], chain.powers, rng)[1:, 3],
+        "B and EB tests' p-values": tests[1:, 3],
     }
 
     anchor = measure_anchor(gibbs, chain, 300, rng)

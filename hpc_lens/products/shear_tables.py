@@ -10,7 +10,7 @@ from hpc_lens.errors import InputError
 from hpc_lens.products.run import Run
 from hpc_lens.products.shear_description import noise_levels
 from hpc_lens.sampling.diagnostics import PERCENTILES
-from hpc_lens.shear.bands import Bands, covered_bands, lay_out
+from hpc_lens.shear.bands import KINDS, Bands, covered_bands, lay_out
 from hpc_lens.shear.model import ShearModel
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def band_draws(run: Run, bands: Bands) -> Floats:
         return draws
     from hpc_lens.shear.emulator import restore
 
-    covered = np.arange(len(bands.counts))[bands.reported][covered_bands(theory, bands)]
+    covered = bands.among_all(covered_bands(theory, bands))
     powers = np.full((len(bands.counts), 2 * bands.bins, 2 * bands.bins), np.nan)
     rows = []
     for e_modes in restore(theory, run.results)(draws[:: -(-len(draws) // 2000)]):
@@ -100,7 +100,7 @@ def band_table(run: Run) -> "Table":
 
 def null_tests(run: Run) -> dict[str, "NullTest"]:
     """The tests for E power (`EE`), for B power (`BB`) and for parity violation (`EB`)."""
-    from hpc_lens.shear.nulls import KINDS, NullTest, run_null_tests
+    from hpc_lens.shear.nulls import NullTest, run_null_tests
 
     model = shear_model(run)
     if model.draws is not None:

@@ -10,6 +10,8 @@ from hpc_lens.errors import InputError
 from hpc_lens.shear.grid import Grid
 from hpc_lens.shear.model import MAX_BAND_POWERS, ShearModel, Spectra, Theory
 
+KINDS = ("EE", "BB", "EB")
+
 
 class Bands:
     """Band 0 is the mean shear. Bands outside `edges` are sampled but not reported.
@@ -50,7 +52,9 @@ class Bands:
         self.shape[0] = 1.0
         self.leakage: Floats = self.mean((grid.leak / grid.response)[self.order])
         """The B power that aliasing gives each band, as a fraction of its E power."""
-        self.rows, self.columns = _elements(bins, spectra.modes)
+        elements = elements_of(bins)
+        kinds = KINDS if spectra.modes == "EB" else KINDS[:1]
+        self.rows, self.columns = np.concatenate([elements[kind] for kind in kinds], axis=1)
         if (len(cuts) - 1) * len(self.rows) > MAX_BAND_POWERS:
             raise InputError(
                 f"{len(cuts) - 1} bands of {len(self.rows)} spectra exceed the limit of "
@@ -63,6 +67,14 @@ class Bands:
 
     def repeat(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(values, self.counts)
+
+    def band_of_modes(self) -> Ints:
+        """The band of each mode in `order`."""
+        return self.repeat(np.arange(len(self.counts)))
+
+    def among_all(self, chosen: Bools) -> Ints:
+        """The indices among all bands of these reported ones."""
+        return self.reported.start + np.flatnonzero(chosen)
 
     @property
     def spectra(self) -> list[tuple[str, int, int]]:
@@ -90,7 +102,7 @@ class Bands:
         matrices[..., self.rows, self.columns] = matrices[..., self.columns, self.rows] = elements
         return matrices
 
-    def with_leakage(self, e_modes: Floats, which: slice | Bools | Ints) -> Floats:
+    def with_leakage(self, e_modes: Floats, which: slice | Ints) -> Floats:
         """(bands, p, p): the powers of a pure E field, whose only B modes come from aliasing."""
         bins, leakage = self.bins, self.leakage[which]
         powers = np.zeros((len(leakage), 2 * bins, 2 * bins))
@@ -112,7 +124,7 @@ class Bands:
         It counts the pixel window and the aliases exactly, whatever the spectrum's slope.
         `ell` must be even in ln ell and span `grid.reach`.
         """
-        band = self.repeat(np.arange(len(self.counts)))
+        band = self.band_of_modes()
         weights = np.zeros(len(self.counts) * len(ell))
         for alias, share in grid.alias_shares():
             place = np.interp(np.log(alias[self.order]), np.log(ell), np.arange(len(ell)))
@@ -146,13 +158,11 @@ def covered_bands(theory: Theory, bands: Bands) -> Bools:
     return covered
 
 
-def _elements(bins: int, modes: str) -> tuple[Ints, Ints]:
-    """Rows and columns of the distinct matrix elements: EE first, then BB, then EB."""
+def elements_of(bins: int) -> dict[str, tuple[Ints, Ints]]:
+    """Rows and columns of each kind of spectrum's distinct matrix elements."""
     i, j = np.triu_indices(bins)
-    if modes == "E":
-        return i, j
     e, b = np.indices((bins, bins)).reshape(2, -1)
-    return np.concatenate([i, i + bins, e]), np.concatenate([j, j + bins, b + bins])
+    return {"EE": (i, j), "BB": (i + bins, j + bins), "EB": (e, b + bins)}
 
 
 def _first_at(ell: Floats, edge: float) -> int:

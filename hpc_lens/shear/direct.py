@@ -4,6 +4,7 @@ import numpy as np
 
 from hpc_lens.arrays import Floats
 from hpc_lens.shear.bands import covered_bands
+from hpc_lens.shear.eigen import map_eigenvalues
 from hpc_lens.shear.emulator import Emulator
 from hpc_lens.shear.gibbs import Gibbs
 from hpc_lens.shear.metropolis import Metropolis
@@ -18,8 +19,7 @@ class DirectCosmology:
 
     def __init__(self, theory: Theory, emulator: Emulator, gibbs: Gibbs) -> None:
         self._bands = bands = gibbs.bands
-        self.covered = np.zeros(len(bands.counts), dtype=bool)
-        self.covered[bands.reported] = covered_bands(theory, bands)
+        self.covered = bands.among_all(covered_bands(theory, bands))
         self._emulator, self._to_power = emulator, gibbs.to_power[self.covered]
         shares = self._blocks(bands.with_leakage(np.ones((bands.bins,) * 2), self.covered))
         counts = np.tile(gibbs.counts[self.covered], (2, 1))
@@ -32,9 +32,9 @@ class DirectCosmology:
 
     def powers(self, theta: Floats) -> Floats:
         # Neighbouring bins are so correlated that the table's error could make a power negative.
-        values, vectors = np.linalg.eigh(self._emulator(theta))
-        values = np.maximum(values, 1e-8 * values[:, -1:])
-        e_modes = (vectors * values[:, None]) @ vectors.swapaxes(1, 2)
+        e_modes = map_eigenvalues(
+            lambda values: np.maximum(values, 1e-8 * values[:, -1:]), self._emulator(theta)
+        )
         return self._bands.with_leakage(e_modes, self.covered) / self._to_power
 
     def update(

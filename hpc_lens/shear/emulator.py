@@ -45,7 +45,7 @@ class Emulator:
         """(terms, tabulated parameters): the Chebyshev orders of each term of the series."""
         self.coefficients = coefficients
         """(terms, 3, bands, bins, bins): of ln GG, and of GI and II over sqrt(GG_ii GG_jj)."""
-        self.bounds = np.array(list(theory.free.values()))
+        self.bounds = theory.bounds
         self._axes = _Axes(theory)
         self._fixed_amplitude = theory.fixed.get("a_ia")
         self._amplitude = list(theory.free).index("a_ia") if "a_ia" in theory.free else 0

@@ -11,9 +11,10 @@ from typing import Protocol
 
 import numpy as np
 
-from hpc_lens.arrays import Bools, Floats
+from hpc_lens.arrays import Floats, Ints
 from hpc_lens.shear import fields
 from hpc_lens.shear.bands import lay_out, observed_fraction
+from hpc_lens.shear.eigen import map_eigenvalues
 from hpc_lens.shear.grid import hartley
 from hpc_lens.shear.large_scales import LargeScales
 from hpc_lens.shear.model import ShearModel
@@ -48,7 +49,8 @@ class Chain:
 class Predictor(Protocol):
     """Parameters that set the powers of some bands."""
 
-    covered: Bools
+    covered: Ints
+    """Those bands."""
 
     def start(self, rng: np.random.Generator) -> Floats: ...
 
@@ -156,9 +158,10 @@ class Gibbs:
         x = np.log(bands.ell[shown] / bands.ell[1])
         basis = np.vander(x, min(4, len(x)))
         fit = basis @ np.linalg.pinv(basis / errors[:, None]) / errors
-        values, vectors = np.linalg.eigh(np.tensordot(fit, ratios, 1) * template)
-        values = np.maximum(values, 1e-3 * np.maximum(values[:, -1:], 1e-3))
-        e_modes = (vectors * values[:, None]) @ vectors.swapaxes(1, 2)
+        e_modes = map_eigenvalues(
+            lambda values: np.maximum(values, 1e-3 * np.maximum(values[:, -1:], 1e-3)),
+            np.tensordot(fit, ratios, 1) * template,
+        )
         return bands.with_leakage(e_modes, shown)
 
     def pseudo_spectra(self, weighted: Floats) -> Floats:
@@ -232,7 +235,7 @@ class Gibbs:
         signal = self.to_pixels(chain.signal)
         log_likelihood = -0.5 * np.sum(self.weight[:, None] * (self.data - signal) ** 2)
         self._modes[:, self.bands.order] = chain.signal * self.gain
-        both = self._squared(signal), self.grid.to_convergence(self._modes)
+        both = self._as_maps(signal), self.grid.to_convergence(self._modes)
         maps = np.concatenate([self.grid.crop(part) for part in both], axis=1)
         return maps * self.unit, float(log_likelihood)
 
@@ -252,17 +255,17 @@ class Gibbs:
         chain.signal[wide] = block.draw(chain.signal[wide], gradient, chain.powers, rng)
         chain.messenger += (1 - weight) * (self.to_pixels(chain.signal) - before)
 
-    def _squared(self, flat: Floats) -> Floats:
+    def _as_maps(self, flat: Floats) -> Floats:
         return flat.reshape(-1, 2, *self.grid.shape)
 
     def to_pixels(self, signal: Floats) -> Floats:
         """A chain's signal as (bins, 2, pixels), in a buffer that the next transform reuses."""
         fields.disperse(signal, self.bands.order, *self._gained_axes, self._pixels)
-        hartley(self._squared(self._pixels), out=self._squared(self._pixels))
+        hartley(self._as_maps(self._pixels), out=self._as_maps(self._pixels))
         return self._pixels
 
     def _to_modes(self, pixels: Floats) -> None:
-        hartley(self._squared(pixels), out=self._squared(self._pixels))
+        hartley(self._as_maps(pixels), out=self._as_maps(self._pixels))
         fields.gather(self._pixels, self.bands.order, *self._axes, self._modes)
 
     def _draw_messenger(self, chain: Chain, relax: float, rng: np.random.Generator) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from hpc_lens.arrays import Floats
 from hpc_lens.shear.bands import Bands
+from hpc_lens.shear.eigen import square_root
 from hpc_lens.shear.grid import Grid, hartley
-from hpc_lens.shear.simulate import square_root
 
 
 class LargeScales:
@@ -23,7 +23,7 @@ class LargeScales:
         # A Cholesky factor of this size costs about as much as a sweep.
         unknowns = min(np.cbrt(1000 * bins * cells), 1200)
         self.count = count = min(int(unknowns) // (2 * bins), cells // 8)
-        self._band = bands.repeat(np.arange(len(bands.counts)))[:count]
+        self._band = bands.band_of_modes()[:count]
 
         # The weights couple two Hartley modes through cas a cas b = cos(a - b) + sin(a + b),
         # which are the even and odd parts of the weights' own transform.

@@ -17,6 +17,8 @@ MAX_RADIUS = 15.0
 """Degrees from the field's centre, where the flat sky stretches lengths by 1.7%."""
 
 ARCMIN = np.pi / 10800
+LENSING_SLOPE = -1.2
+"""d ln C / d ln ell of a typical lensing spectrum."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Spectra:
     modes: Literal["EB", "E"] = "EB"
     prior: Literal["auto-powers", "flat"] = "auto-powers"
     """Flat in the auto-powers with uniform correlations, or flat in every matrix element."""
-    slope: float = -1.2
+    slope: float = LENSING_SLOPE
     """d ln C / d ln ell within a band, and beyond the Nyquist multipole."""
     pixel_window: bool = True
     """Pixels are averages over their area. Otherwise they sample a band-limited field."""
@@ -57,6 +59,11 @@ class Theory:
     @property
     def names(self) -> list[str]:
         return [f"cosmology.{name}" for name in self.free]
+
+    @property
+    def bounds(self) -> Floats:
+        """(free parameters, 2)."""
+        return np.array(list(self.free.values()))
 
 
 @dataclass(frozen=True, eq=False)

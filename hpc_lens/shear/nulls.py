@@ -13,13 +13,11 @@ from scipy.special import chdtrc
 
 from hpc_lens.arrays import Floats
 from hpc_lens.shear import fields
-from hpc_lens.shear.bands import covered_bands
+from hpc_lens.shear.bands import covered_bands, elements_of
+from hpc_lens.shear.eigen import square_root
 from hpc_lens.shear.emulator import restore
 from hpc_lens.shear.gibbs import Gibbs
-from hpc_lens.shear.model import ShearModel
-from hpc_lens.shear.simulate import square_root
-
-KINDS = ("EE", "BB", "EB")
+from hpc_lens.shear.model import LENSING_SLOPE, ShearModel
 
 
 class NullTest(NamedTuple):
@@ -47,10 +45,12 @@ def run_null_tests(
         e_modes[:, covered_bands(model.theory, bands)] = restore(model.theory, state)(draws)
     else:
         e_modes = bands.unpack(draws)[..., :bins, :bins]
-    return null_tests(gibbs, e_modes, last, rng)
+    return compare_with_simulations(gibbs, e_modes, last, rng)
 
 
-def null_tests(gibbs: Gibbs, e_modes: Floats, outer: Floats, rng: np.random.Generator) -> Floats:
+def compare_with_simulations(
+    gibbs: Gibbs, e_modes: Floats, outer: Floats, rng: np.random.Generator
+) -> Floats:
     """Simulate each of these E-mode draws, (simulations, reported bands, bins, bins).
 
     `outer` is one chain's powers, which supply the bands that are not reported.
@@ -70,16 +70,12 @@ def null_tests(gibbs: Gibbs, e_modes: Floats, outer: Floats, rng: np.random.Gene
         lensed.append(gibbs.pseudo_spectra(root**2 * signal + noise)[shown])
         noises.append(gibbs.pseudo_spectra(noise)[shown])
 
-    i, j = np.triu_indices(bins)
-    e, b = np.indices((bins, bins)).reshape(2, -1)
-    template = bands.ell[shown, None, None] ** -1.2 / gibbs.to_power[shown]
-    cases = (noises, i, j), (lensed, i + bins, j + bins), (lensed, e, b + bins)
-    return np.array(
-        [
-            _compare(observed[:, i, j], np.array(null)[..., i, j], template[:, i, j])
-            for null, i, j in cases
-        ]
-    )
+    template = bands.ell[shown, None, None] ** LENSING_SLOPE / gibbs.to_power[shown]
+    tests = []
+    for kind, (i, j) in elements_of(bins).items():
+        null = np.array(noises if kind == "EE" else lensed)
+        tests.append(_compare(observed[:, i, j], null[..., i, j], template[:, i, j]))
+    return np.array(tests)
 
 
 def _compare(observed: Floats, null: Floats, template: Floats) -> NullTest:

@@ -148,7 +148,7 @@ class ShearSampler:
             raise InputError(f"on this grid, memory limits --walkers to {most}, not {self.walkers}")
         if model.theory:
             self.names = model.theory.names
-            self.bounds = np.array(list(model.theory.free.values()))
+            self.bounds = model.theory.bounds
         else:
             self.names = self._bands.names
             self.bounds = np.tile([-np.inf, np.inf], (len(self.names), 1))

@@ -7,7 +7,14 @@ import numpy as np
 from hpc_lens.arrays import Floats
 from hpc_lens.errors import InputError
 from hpc_lens.shear.grid import Grid, hartley, padded_shape
-from hpc_lens.shear.model import MAX_BINS, MAX_CELLS, MAX_RADIUS, MAX_SIDE, ShearModel
+from hpc_lens.shear.model import (
+    LENSING_SLOPE,
+    MAX_BINS,
+    MAX_CELLS,
+    MAX_RADIUS,
+    MAX_SIDE,
+    ShearModel,
+)
 
 MIN_SIDE = 8
 DEPTH_CAP = 2.0
@@ -74,7 +81,8 @@ def convention_warnings(model: ShearModel, grid: Grid) -> Iterator[str]:
     stacked = grid.pad(model.shear / model.noise[:, None]).sum(axis=0)
     g1, g2 = hartley(stacked).reshape(2, -1)
     # A typical spectrum, in the stack's units: it only decides which scales count most.
-    signal = 1e-9 * (np.maximum(grid.ell, 100) / 300) ** -1.2 / grid.side**2 * np.mean(weight**2)
+    spectrum = 1e-9 * (np.maximum(grid.ell, 100) / 300) ** LENSING_SLOPE
+    signal = spectrum / grid.side**2 * np.mean(weight**2)
     total = signal + weight.mean()
     kept = ~grid.ambiguous & (grid.ell < grid.nyquist)
     overlap = np.mean(weight**4) / np.mean(weight**2) ** 2  # the mask makes modes dependent

@@ -19,6 +19,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from hpc_lens.arrays import Bools, Floats
+from hpc_lens.shear.eigen import map_eigenvalues
 from hpc_lens.shear.emulator import Emulator
 from hpc_lens.shear.gibbs import Gibbs
 from hpc_lens.shear.metropolis import Metropolis
@@ -47,7 +48,7 @@ class StoredSpectra:
     ) -> None:
         self._gibbs, self._covered = gibbs, covered
         bands, bins = gibbs.bands, gibbs.bands.bins
-        self._chosen = chosen = np.arange(len(bands.counts))[bands.reported][covered]
+        self._chosen = chosen = bands.among_all(covered)
         self._kinds = 1 if bands.rows.max() < bins else 2
         # The noise that a mode sees through uneven weights, in units of the messenger's.
         depth = np.mean(gibbs.weight**2, axis=1) / np.mean(gibbs.weight, axis=1)
@@ -91,10 +92,10 @@ class StoredSpectra:
             centre = np.linalg.inv(np.linalg.inv(self.totals).mean(axis=2))
         else:
             centre = e_modes * self.shares + identity
-        root = _apply(np.sqrt, centre)
+        root = map_eigenvalues(np.sqrt, centre)
         whiten = np.linalg.inv(root)[:, :, None]
         ratios = whiten @ self.totals @ whiten
-        logs = _apply(np.log, ratios)
+        logs = map_eigenvalues(np.log, ratios)
         signal = np.trace(identity - np.linalg.inv(centre), axis1=-2, axis2=-1)
 
         modes, pull = np.empty(centre.shape[:2]), np.empty_like(centre)
@@ -131,12 +132,6 @@ class StoredSpectra:
 
 def _cost(walk: Metropolis, scatter: Floats, theta: Floats) -> float:
     return -walk.log_likelihood(theta, scatter)
-
-
-def _apply(function: np.ufunc, matrices: Floats) -> Floats:
-    """A function of positive definite matrices."""
-    values, vectors = np.linalg.eigh(matrices)
-    return (vectors * function(values)[..., None, :]) @ vectors.swapaxes(-1, -2)
 
 
 def _regress(target: Floats, features: Floats, couplings: Floats) -> tuple[Floats, Floats]:

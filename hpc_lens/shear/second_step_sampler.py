@@ -52,7 +52,7 @@ class SecondStepSampler:
         self.model, self.walkers, self.seed = model, walkers, seed
         self._theory, self._draws = model.theory, model.draws
         self.names = model.theory.names
-        self.bounds = np.array(list(model.theory.free.values()))
+        self.bounds = model.theory.bounds
         self.periods = np.zeros(len(self.names))
 
     def attach(self, pool: Pool, state: State | None) -> None:

@@ -5,17 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats
+from hpc_lens.shear.eigen import square_root
 from hpc_lens.shear.grid import Grid
 from hpc_lens.shear.model import Spectra
 
 Spectrum = Callable[[Floats], Floats]
 """Multipoles -> (multipoles, bins, bins) E-mode spectra."""
-
-
-def square_root(matrices: Floats) -> Floats:
-    """R with R R^T = M, for matrices that may be singular."""
-    values, vectors = np.linalg.eigh(matrices)
-    return vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
 
 
 def lensing_field(

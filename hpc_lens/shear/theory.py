@@ -17,18 +17,17 @@ class Parameter(NamedTuple):
     """A fixed value, or the bounds of a uniform prior."""
     limits: tuple[float, float]
     """Where the spectra can be computed."""
-    label: str
 
 
 PARAMETERS = {
-    "omega_m": Parameter((0.15, 0.55), (0.08, 0.95), r"$\Omega_\mathrm{m}$"),
-    "s8": Parameter((0.5, 1.1), (0.2, 1.5), "$S_8$"),
-    "w": Parameter(-1.0, (-3.0, -1 / 3), "$w$"),
-    "h": Parameter(0.68, (0.4, 1.0), "$h$"),
-    "n_s": Parameter(0.965, (0.7, 1.3), r"$n_\mathrm{s}$"),
-    "omega_b": Parameter(0.049, (0.01, 0.075), r"$\Omega_\mathrm{b}$"),
-    "a_ia": Parameter(0.0, (-20.0, 20.0), r"$A_\mathrm{IA}$"),
-    "eta_ia": Parameter(0.0, (-6.0, 6.0), r"$\eta_\mathrm{IA}$"),
+    "omega_m": Parameter((0.15, 0.55), (0.08, 0.95)),
+    "s8": Parameter((0.5, 1.1), (0.2, 1.5)),
+    "w": Parameter(-1.0, (-3.0, -1 / 3)),
+    "h": Parameter(0.68, (0.4, 1.0)),
+    "n_s": Parameter(0.965, (0.7, 1.3)),
+    "omega_b": Parameter(0.049, (0.01, 0.075)),
+    "a_ia": Parameter(0.0, (-20.0, 20.0)),
+    "eta_ia": Parameter(0.0, (-6.0, 6.0)),
 }
 ALIGNMENT_PIVOT = 0.62
 """The alignment amplitude is a_ia ((1 + z) / (1 + this))^eta_ia."""

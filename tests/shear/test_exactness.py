@@ -12,10 +12,11 @@ from scipy import stats
 
 from hpc_lens.sampling.diagnostics import describe
 from hpc_lens.shear import fields, mock
+from hpc_lens.shear.eigen import square_root
 from hpc_lens.shear.gibbs import MEAN_SHEAR, Gibbs
 from hpc_lens.shear.model import ARCMIN, ShearModel, Spectra
 from hpc_lens.shear.powers import slice_powers, wishart_powers
-from hpc_lens.shear.simulate import observe, square_root
+from hpc_lens.shear.simulate import observe
 
 CEILING = 4.0
 """The prior's bound on each auto-power, low enough to draw from."""

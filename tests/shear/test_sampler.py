@@ -12,7 +12,7 @@ from hpc_lens.shear import mock, screening
 from hpc_lens.shear.gibbs import Gibbs
 from hpc_lens.shear.model import ShearModel, Spectra
 from hpc_lens.shear.moments import maps_of_state
-from hpc_lens.shear.nulls import null_tests
+from hpc_lens.shear.nulls import compare_with_simulations
 from hpc_lens.shear.sampler import ShearSampler
 from hpc_lens.shear.simulate import observe
 
@@ -98,6 +98,8 @@ def test_null_tests_pass_lensing_and_catch_b_modes(model, turn):
     gibbs = Gibbs(replace(model, shear=np.stack([-g2, g1], axis=1)) if turn else model)
     rng = np.random.default_rng(0)
     e_modes = mock.fiducial_spectrum(gibbs.bands.ell[gibbs.bands.reported]) * (1 - 0.9 * turn)
-    e, b, eb = null_tests(gibbs, np.array([e_modes] * 200), gibbs.start(rng).powers, rng)
+    e, b, eb = compare_with_simulations(
+        gibbs, np.array([e_modes] * 200), gibbs.start(rng).powers, rng
+    )
     assert e[0] > 5 or turn
     assert (b[0] > 5 and b[3] < 1e-4) if turn else (abs(b[0]) < 3 and min(b[3], eb[3]) > 0.01)
