@@ -17,10 +17,8 @@ from hpc_lens.formats.tomlfile import Document, load_toml
 from hpc_lens.runtime.output import AnyPath
 from hpc_lens.shear import screening
 from hpc_lens.shear.bands import Bands, covered_bands, lay_out
-from hpc_lens.shear.model import MAX_BINS, ShearModel, Spectra, Theory
+from hpc_lens.shear.model import MAX_BINS, MAX_REDSHIFT, ShearModel, Spectra, Theory
 from hpc_lens.shear.theory import PARAMETERS, require_pyccl
-
-MAX_REDSHIFT = 8.0
 
 
 def read_shear_model(path: AnyPath) -> ShearModel:

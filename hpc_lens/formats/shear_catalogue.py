@@ -5,11 +5,12 @@ import numpy as np
 from hpc_lens.arrays import Bools, Floats, Ints
 from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.shear_schema import Shear
-from hpc_lens.formats.shear_source import Gridded, blaming, per_bin, sky_coordinates
+from hpc_lens.formats.shear_source import Gridded, blaming, debiased, per_bin, sky_coordinates
 from hpc_lens.formats.table import read_table
 from hpc_lens.formats.text import listing
 from hpc_lens.formats.tomlfile import Document
 from hpc_lens.shear import projection, screening
+from hpc_lens.shear.model import MAX_REDSHIFT
 from hpc_lens.shear.projection import Galaxies, chunks
 
 MAX_GALAXIES = 100_000_000
@@ -75,10 +76,9 @@ def grid_catalogue(document: Document, spec: Shear, padding: float) -> Gridded:
             raise document.place("shear", "columns", "bias").error(cause)
     if bias.any():
         notes.append("Divided by 1 + m, with m = " + ", ".join(f"{m:.4f}" for m in bias) + ".")
-    response = 1 + bias[:, None, None]
     redshifts = _histograms(columns["z"], galaxies, count) if spec.z_edges else (None, None)
     header = sky_coordinates(frame).to_header_string()
-    return Gridded(shear / response[:, None], noise / response**2, pixel, header, notes, *redshifts)
+    return Gridded(*debiased(shear, noise, bias), pixel, header, notes, *redshifts)
 
 
 def _read(document: Document, spec: Shear) -> Table:
@@ -158,7 +158,7 @@ def _flatten(columns: dict[str, np.ndarray], spec: Shear) -> tuple[Galaxies, tup
 
 
 def _histograms(z: Floats, galaxies: Galaxies, bins: int) -> tuple[Floats, Floats]:
-    steps = int(min(z.max(), 8) / REDSHIFT_STEP) + 3
+    steps = int(min(z.max(), MAX_REDSHIFT) / REDSHIFT_STEP) + 3
     cell = galaxies.bin * steps + np.clip(np.rint(z / REDSHIFT_STEP), 1, steps - 2).astype(int)
     counts = np.bincount(cell, galaxies.weight, bins * steps).reshape(bins, steps)
     return np.arange(steps, dtype=np.float64) * REDSHIFT_STEP, counts.astype(np.float64)

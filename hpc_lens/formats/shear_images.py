@@ -1,7 +1,8 @@
-"""Ready-made shear maps, their noise and their mask, from FITS images or NumPy files."""
+"""Shear maps as images: read with their noise and mask from FITS or NumPy files, and written."""
 
 import re
 import warnings
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
@@ -12,11 +13,11 @@ from astropy.wcs import WCS
 from hpc_lens.arrays import Bools, Floats
 from hpc_lens.errors import InputError
 from hpc_lens.formats.shear_schema import Maps, Shear
-from hpc_lens.formats.shear_source import Gridded, blaming, per_bin, sky_coordinates
+from hpc_lens.formats.shear_source import Gridded, blaming, centred_coordinates, debiased, per_bin
 from hpc_lens.formats.text import Place, listing, quote
 from hpc_lens.formats.tomlfile import Document
+from hpc_lens.runtime.output import AnyPath
 from hpc_lens.shear import screening
-from hpc_lens.shear.projection import Frame
 
 MAX_SHEAR = 10.0
 
@@ -67,12 +68,23 @@ def read_maps(document: Document, spec: Shear, maps: Maps, padding: float) -> Gr
     if empty.sum() > 2 + 0.001 * seen.sum():
         refuse("gamma1", empty, "and gamma2 are exactly 0, as in many others: mask empty pixels")
 
-    response = 1 + np.reshape(per_bin(document, "bias", spec.bias, len(seen)), (-1, 1, 1))
+    bias = per_bin(document, "bias", spec.bias, len(seen))
     signs = np.where([spec.flip_e1, spec.flip_e2], -1, 1)[:, None, None]
     shear = np.where(seen[:, None], np.stack([gamma1, gamma2], axis=1) * signs, 0)
     noise = np.where(seen, level if maps.sigma is None else level**2, np.inf)
     pixel, wcs, notes = _placement(document, spec, headers[0], seen.shape[1:])
-    return Gridded(shear / response[:, None], noise / response**2, pixel, wcs, notes)
+    return Gridded(*debiased(shear, noise, bias), pixel, wcs, notes)
+
+
+def write_images(
+    path: AnyPath,
+    images: Mapping[str, np.ndarray],
+    wcs: fits.Header,
+    primary: fits.Header | None = None,
+) -> None:
+    """One single-precision extension for each image."""
+    hdus = (fits.ImageHDU(np.float32(image), wcs, name=name) for name, image in images.items())
+    fits.HDUList([fits.PrimaryHDU(header=primary), *hdus]).writeto(path)
 
 
 def _image(place: Place, name: str, padding: float, headers: list[fits.Header]) -> Floats:
@@ -128,7 +140,7 @@ def _placement(
             raise place.error(f"pixel is {spec.pixel:g} arcmin, but gamma1's WCS says {pixel:.5g}")
     elif spec.pixel:
         pixel = spec.pixel
-        wcs = sky_coordinates(Frame((0, 0), (-nx * pixel / 2, -ny * pixel / 2), pixel, (ny, nx)))
+        wcs = centred_coordinates((0, 0), pixel, (ny, nx))
         notes.append("The maps have no WCS, so the output is centred on RA = Dec = 0.")
     else:
         raise place.error("gamma1 has no WCS: give pixel, the side of a pixel in arcmin")

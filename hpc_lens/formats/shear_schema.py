@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from hpc_lens.formats.tomlfile import Section
-from hpc_lens.shear.model import MAX_BINS, Spectra
+from hpc_lens.shear.model import MAX_BINS, ShearModel, Spectra, Theory
 from hpc_lens.shear.theory import PARAMETERS
 
 
@@ -77,7 +77,7 @@ class Shear(Section):
     )
     redshifts: str | None = None
     cap_depth: bool = True
-    sweeps_per_step: Annotated[int, Field(ge=1, le=10_000)] = 8
+    sweeps_per_step: Annotated[int, Field(ge=1, le=10_000)] = ShearModel.sweeps_per_step
     columns: Columns = Field(default_factory=Columns)
     weights: bool = True
     z_edges: Annotated[Edges, Field(max_length=MAX_BINS + 1)] | None = None
@@ -113,11 +113,11 @@ class SpectraTable(Section):
 
 class _TheoryOptions(Section):
     redshifts: str | None = None
-    alignments: Literal["nonlinear", "linear"] = "nonlinear"
+    alignments: Literal["nonlinear", "linear"] = Theory.alignments
     transfer: Literal["eisenstein_hu", "bbks", "boltzmann_camb", "boltzmann_class"] = (
-        "eisenstein_hu"
+        Theory.transfer
     )
-    ell_min: Annotated[float, Field(ge=0)] = 0.0
+    ell_min: Annotated[float, Field(ge=0)] = Theory.ell_min
     ell_max: Positive | None = None
 
 

@@ -40,6 +40,12 @@ def per_bin(document: Document, key: str, values: list[float], bins: int) -> Flo
     return np.resize(values, bins)
 
 
+def debiased(shear: Floats, noise: Floats, bias: Floats) -> tuple[Floats, Floats]:
+    """The shear over 1 + m, and its variance, for each bin's multiplicative bias m."""
+    response = 1 + bias[:, None, None]
+    return shear / response[:, None], noise / response**2
+
+
 def sky_coordinates(frame: Frame) -> WCS:
     wcs = WCS(naxis=2)
     wcs.wcs.ctype = "RA---STG", "DEC--STG"
@@ -47,3 +53,9 @@ def sky_coordinates(frame: Frame) -> WCS:
     wcs.wcs.crpix = 0.5 - np.array(frame.corner) / frame.pixel
     wcs.wcs.cdelt = -frame.pixel / 60, frame.pixel / 60
     return wcs
+
+
+def centred_coordinates(centre: tuple[float, float], pixel: float, shape: tuple[int, int]) -> WCS:
+    """Those of a grid whose middle lies at this RA and Dec."""
+    ny, nx = shape
+    return sky_coordinates(Frame(centre, (-nx * pixel / 2, -ny * pixel / 2), pixel, shape))

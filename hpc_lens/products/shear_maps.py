@@ -6,6 +6,7 @@ import numpy as np
 from astropy.io import fits
 
 from hpc_lens.errors import InputError
+from hpc_lens.formats.shear_images import write_images
 from hpc_lens.products.run import Run
 from hpc_lens.products.shear_tables import shear_model
 from hpc_lens.runtime.output import AnyPath
@@ -34,11 +35,9 @@ def write_maps(run: Run, path: AnyPath) -> None:
     images["GAMMA1_DATA"], images["GAMMA2_DATA"] = model.masked_shear.swapaxes(0, 1)
     images["NOISE_VAR"] = np.where(model.seen, model.noise, np.nan)
 
-    primary = fits.PrimaryHDU()
-    primary.header["NDRAWS"] = maps.count, "Posterior draws in each mean and variance"
-    primary.header["CONVERGE"] = run.converged, "Whether the run has converged"
-    primary.header["CREATOR"] = f"hpc-lens {version('hpc-lens')}"
-    primary.header["COMMENT"] = "gamma1 > 0 stretches along x, and gamma2 > 0 along x = y."
-    cards = fits.Header.fromstring(model.wcs)
-    hdus = (fits.ImageHDU(np.float32(image), cards, name=name) for name, image in images.items())
-    fits.HDUList([primary, *hdus]).writeto(path)
+    primary = fits.Header()
+    primary["NDRAWS"] = maps.count, "Posterior draws in each mean and variance"
+    primary["CONVERGE"] = run.converged, "Whether the run has converged"
+    primary["CREATOR"] = f"hpc-lens {version('hpc-lens')}"
+    primary["COMMENT"] = "gamma1 > 0 stretches along x, and gamma2 > 0 along x = y."
+    write_images(path, images, fits.Header.fromstring(model.wcs), primary)

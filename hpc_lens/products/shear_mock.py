@@ -6,19 +6,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from astropy.io import fits
 from astropy.table import Table
 from astropy.wcs import WCS
 
 from hpc_lens.arrays import Floats
 from hpc_lens.formats.shear import read_shear_model
-from hpc_lens.formats.shear_source import sky_coordinates
+from hpc_lens.formats.shear_images import write_images
+from hpc_lens.formats.shear_source import centred_coordinates
 from hpc_lens.runtime.output import AnyPath, check_free, writing
 from hpc_lens.shear import mock
 from hpc_lens.shear.bands import lay_out
 from hpc_lens.shear.emulator import band_averaging
 from hpc_lens.shear.model import ShearModel, Spectra
-from hpc_lens.shear.projection import Frame, project
+from hpc_lens.shear.projection import project
 from hpc_lens.shear.simulate import lensing_field, star_mask
 
 SPECTRA = {
@@ -100,25 +100,18 @@ def true_band_powers(model: ShearModel) -> dict[str, float]:
     return dict(zip(bands.names, bands.pack(powers).tolist(), strict=True))
 
 
-def _square(side: int, pixel: float) -> WCS:
-    return sky_coordinates(Frame(CENTRE, (-side * pixel / 2,) * 2, pixel, (side, side)))
-
-
-def _write_images(path: Path, wcs: WCS, **images: np.ndarray) -> None:
-    hdus = (fits.ImageHDU(np.float32(v), wcs.to_header(), name=k) for k, v in images.items())
-    fits.HDUList([fits.PrimaryHDU(), *hdus]).writeto(path)
-
-
 def _write_truth(path: Path, wcs: WCS, truth: Floats) -> None:
-    _write_images(path, wcs, gamma1=truth[:, 0], gamma2=truth[:, 1], kappa=truth[:, 2])
+    images = {"gamma1": truth[:, 0], "gamma2": truth[:, 1], "kappa": truth[:, 2]}
+    write_images(path, images, wcs.to_header())
 
 
 def _write_maps(name: str, seed: int, path: Path, truth_path: Path) -> dict[str, float]:
     model, truth = mock.survey(seed, SPECTRA[name])
-    wcs, seen = _square(truth.shape[-1], model.pixel), model.seen
+    wcs, seen = centred_coordinates(CENTRE, model.pixel, truth.shape[-2:]), model.seen
     gamma1, gamma2 = model.shear.swapaxes(0, 1)
     variance = np.where(seen, model.noise, 0)
-    _write_images(path, wcs, gamma1=gamma1, gamma2=gamma2, variance=variance, mask=seen[0])
+    images = {"gamma1": gamma1, "gamma2": gamma2, "variance": variance, "mask": seen[0]}
+    write_images(path, images, wcs.to_header())
     _write_truth(truth_path, wcs, truth)
     grid, bands = lay_out(model)
     realised = bands.pack(bands.noiseless(truth[:, :2], grid)).tolist()
@@ -131,7 +124,7 @@ def _write_catalogue(name: str, seed: int, path: Path, truth_path: Path) -> dict
     """Galaxies with photometric redshifts and weights, sheared by the cell that they lie in."""
     rng, side, cell = np.random.default_rng(seed), 240, 0.75
     truth = lensing_field(mock.fiducial_spectrum, side, cell, rng, finer=1)
-    wcs = _square(side, cell)
+    wcs = centred_coordinates(CENTRE, cell, (side, side))
     count = int(2 * mock.DENSITY * (side * cell) ** 2)
     x, y = rng.uniform(0, side, (2, count))
     shown = ~star_mask(side, 0.1, rng)[y.astype(int), x.astype(int)]

@@ -13,6 +13,7 @@ MAX_BINS = 10
 MAX_CELLS = 2**24
 """Padded pixels times redshift bins. A chain needs about 300 bytes for each."""
 MAX_BAND_POWERS = 20_000
+MAX_REDSHIFT = 8.0
 MAX_RADIUS = 15.0
 """Degrees from the field's centre, where the flat sky stretches lengths by 1.7%."""
 
