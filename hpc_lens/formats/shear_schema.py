@@ -1,12 +1,21 @@
 """The tables and keys of a shear model's TOML file."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from hpc_lens.formats.tomlfile import Section
-from hpc_lens.shear.model import MAX_BINS, ShearModel, Spectra, Theory
+from hpc_lens.shear.model import (
+    MAX_BINS,
+    Alignments,
+    Modes,
+    Prior,
+    ShearModel,
+    Spectra,
+    Theory,
+    Transfer,
+)
 from hpc_lens.shear.theory import PARAMETERS
 
 
@@ -98,8 +107,8 @@ class SpectraTable(Section):
     bands: Annotated[int, Field(ge=1, le=2000)] = Spectra.bands
     edges: Edges | None = None
     ell_max: Positive | None = None
-    modes: Literal["EB", "E"] = Spectra.modes
-    prior: Literal["auto-powers", "flat"] = Spectra.prior
+    modes: Modes = Spectra.modes
+    prior: Prior = Spectra.prior
     slope: Annotated[float, Field(ge=-3, le=0)] = Spectra.slope
     pixel_window: bool = Spectra.pixel_window
     padding: Annotated[float, Field(ge=0, le=3)] = Spectra.padding
@@ -113,10 +122,8 @@ class SpectraTable(Section):
 
 class _TheoryOptions(Section):
     redshifts: str | None = None
-    alignments: Literal["nonlinear", "linear"] = Theory.alignments
-    transfer: Literal["eisenstein_hu", "bbks", "boltzmann_camb", "boltzmann_class"] = (
-        Theory.transfer
-    )
+    alignments: Alignments = Theory.alignments
+    transfer: Transfer = Theory.transfer
     ell_min: Annotated[float, Field(ge=0)] = Theory.ell_min
     ell_max: Positive | None = None
 

@@ -21,6 +21,11 @@ ARCMIN = np.pi / 10800
 LENSING_SLOPE = -1.2
 """d ln C / d ln ell of a typical lensing spectrum."""
 
+Modes = Literal["EB", "E"]
+Prior = Literal["auto-powers", "flat"]
+Alignments = Literal["nonlinear", "linear"]
+Transfer = Literal["eisenstein_hu", "bbks", "boltzmann_camb", "boltzmann_class"]
+
 
 @dataclass(frozen=True)
 class Spectra:
@@ -31,8 +36,8 @@ class Spectra:
     """Multipoles that bound the bands, in place of `bands`."""
     ell_max: float | None = None
     """Power above this is marginalised and not reported. None means the Nyquist multipole."""
-    modes: Literal["EB", "E"] = "EB"
-    prior: Literal["auto-powers", "flat"] = "auto-powers"
+    modes: Modes = "EB"
+    prior: Prior = "auto-powers"
     """Flat in the auto-powers with uniform correlations, or flat in every matrix element."""
     slope: float = LENSING_SLOPE
     """d ln C / d ln ell within a band, and beyond the Nyquist multipole."""
@@ -50,9 +55,9 @@ class Theory:
     fixed: dict[str, float]
     free: dict[str, tuple[float, float]]
     """The bounds of each free parameter's uniform prior."""
-    alignments: Literal["nonlinear", "linear"] = "nonlinear"
+    alignments: Alignments = "nonlinear"
     """The matter spectrum that galaxies align with."""
-    transfer: str = "eisenstein_hu"
+    transfer: Transfer = "eisenstein_hu"
     ell_min: float = 0.0
     ell_max: float | None = None
     """Only the bands that lie between these multipoles constrain the parameters."""
