@@ -1,12 +1,21 @@
 """The tables and keys of a shear model's TOML file."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from hpc_lens.formats.tomlfile import Section
-from hpc_lens.shear.model import MAX_BINS, Spectra
+from hpc_lens.shear.model import (
+    MAX_BINS,
+    Alignments,
+    Modes,
+    Prior,
+    ShearModel,
+    Spectra,
+    Theory,
+    Transfer,
+)
 from hpc_lens.shear.theory import PARAMETERS
 
 
@@ -77,7 +86,7 @@ class Shear(Section):
     )
     redshifts: str | None = None
     cap_depth: bool = True
-    sweeps_per_step: Annotated[int, Field(ge=1, le=10_000)] = 8
+    sweeps_per_step: Annotated[int, Field(ge=1, le=10_000)] = ShearModel.sweeps_per_step
     columns: Columns = Field(default_factory=Columns)
     weights: bool = True
     z_edges: Annotated[Edges, Field(max_length=MAX_BINS + 1)] | None = None
@@ -98,8 +107,8 @@ class SpectraTable(Section):
     bands: Annotated[int, Field(ge=1, le=2000)] = Spectra.bands
     edges: Edges | None = None
     ell_max: Positive | None = None
-    modes: Literal["EB", "E"] = Spectra.modes
-    prior: Literal["auto-powers", "flat"] = Spectra.prior
+    modes: Modes = Spectra.modes
+    prior: Prior = Spectra.prior
     slope: Annotated[float, Field(ge=-3, le=0)] = Spectra.slope
     pixel_window: bool = Spectra.pixel_window
     padding: Annotated[float, Field(ge=0, le=3)] = Spectra.padding
@@ -113,11 +122,9 @@ class SpectraTable(Section):
 
 class _TheoryOptions(Section):
     redshifts: str | None = None
-    alignments: Literal["nonlinear", "linear"] = "nonlinear"
-    transfer: Literal["eisenstein_hu", "bbks", "boltzmann_camb", "boltzmann_class"] = (
-        "eisenstein_hu"
-    )
-    ell_min: Annotated[float, Field(ge=0)] = 0.0
+    alignments: Alignments = Theory.alignments
+    transfer: Transfer = Theory.transfer
+    ell_min: Annotated[float, Field(ge=0)] = Theory.ell_min
     ell_max: Positive | None = None
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats
 
 MAX_SIDE = 2048
 """Pixels along one side of the data."""
@@ -13,10 +13,18 @@ MAX_BINS = 10
 MAX_CELLS = 2**24
 """Padded pixels times redshift bins. A chain needs about 300 bytes for each."""
 MAX_BAND_POWERS = 20_000
+MAX_REDSHIFT = 8.0
 MAX_RADIUS = 15.0
 """Degrees from the field's centre, where the flat sky stretches lengths by 1.7%."""
 
 ARCMIN = np.pi / 10800
+LENSING_SLOPE = -1.2
+"""d ln C / d ln ell of a typical lensing spectrum."""
+
+Modes = Literal["EB", "E"]
+Prior = Literal["auto-powers", "flat"]
+Alignments = Literal["nonlinear", "linear"]
+Transfer = Literal["eisenstein_hu", "bbks", "boltzmann_camb", "boltzmann_class"]
 
 
 @dataclass(frozen=True)
@@ -28,10 +36,10 @@ class Spectra:
     """Multipoles that bound the bands, in place of `bands`."""
     ell_max: float | None = None
     """Power above this is marginalised and not reported. None means the Nyquist multipole."""
-    modes: Literal["EB", "E"] = "EB"
-    prior: Literal["auto-powers", "flat"] = "auto-powers"
+    modes: Modes = "EB"
+    prior: Prior = "auto-powers"
     """Flat in the auto-powers with uniform correlations, or flat in every matrix element."""
-    slope: float = -1.2
+    slope: float = LENSING_SLOPE
     """d ln C / d ln ell within a band, and beyond the Nyquist multipole."""
     pixel_window: bool = True
     """Pixels are averages over their area. Otherwise they sample a band-limited field."""
@@ -47,9 +55,9 @@ class Theory:
     fixed: dict[str, float]
     free: dict[str, tuple[float, float]]
     """The bounds of each free parameter's uniform prior."""
-    alignments: Literal["nonlinear", "linear"] = "nonlinear"
+    alignments: Alignments = "nonlinear"
     """The matter spectrum that galaxies align with."""
-    transfer: str = "eisenstein_hu"
+    transfer: Transfer = "eisenstein_hu"
     ell_min: float = 0.0
     ell_max: float | None = None
     """Only the bands that lie between these multipoles constrain the parameters."""
@@ -57,6 +65,11 @@ class Theory:
     @property
     def names(self) -> list[str]:
         return [f"cosmology.{name}" for name in self.free]
+
+    @property
+    def bounds(self) -> Floats:
+        """(free parameters, 2)."""
+        return np.array(list(self.free.values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +105,16 @@ class ShearModel:
     @property
     def bins(self) -> int:
         return len(self.shear)
+
+    @property
+    def seen(self) -> Bools:
+        """(bins, ny, nx): the pixels that hold data."""
+        return np.isfinite(self.noise)
+
+    @property
+    def masked_shear(self) -> Floats:
+        """`shear`, with NaN under the mask."""
+        return np.where(self.seen[:, None], self.shear, np.nan)
 
     def with_theory(self, theory: Theory) -> "ShearModel":
         warnings = self.warnings
