@@ -244,3 +244,27 @@ def test_the_far_field_holds_under_a_wide_prior_on_a_reciprocal_slope(crowded, n
     np.testing.assert_allclose(
         posterior.fit_at(point).sources, posterior.fit(point.theta).sources, atol=1e-5
     )
+
+
+def test_an_image_beside_a_galaxy_is_found_wherever_the_finder_sees_it():
+    def lens(sigma):
+        core = {"ellipticity": 0.0, "angle": 0.0, "r_core": 0.005, "r_cut": 1.0}
+        galaxy = Halo("g", "dpie", 0.4, core | {"x": 17.0, "y": 6.0, "sigma": sigma})
+        halos = halo(0.4, ellipticity=0.4, r_core=3.0), galaxy
+        return halos, Optics(Layout(ClusterModel((0, 0), halos)).setup)
+
+    def images(optics, source):
+        found = find_images(optics, *np.reshape(source, (2, 1)), 2.0)
+        return np.array([found.x, found.y]).T
+
+    rng, (_, true), there = np.random.default_rng(0), lens(110.0), 0
+    for _ in range(300):
+        beside = np.array([17.0, 6.0]) + rng.uniform(-0.8, 0.8, 2)
+        places = images(true, true.rays(*beside[:, None], np.array([2.0]))[:2])
+        apart = np.linalg.norm(places - beside, axis=1)
+        halos, optics = lens(rng.uniform(90, 130))
+        result = fit(halos, *observed([beside, *places[apart > 8]]), source="barycentre")
+        if np.linalg.norm(images(optics, result.sources[0]) - beside, axis=1).min() < 0.25:
+            there += 1
+            assert not result.lost[0]
+    assert there > 100

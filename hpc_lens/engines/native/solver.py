@@ -2,7 +2,8 @@
 
 Newton's method starts at each observed position. An image is found if that converges to a solution
 of the same parity which no nearer sibling holds. Near a fold it may not, although the model makes
-the image, so there is a second look for a free solution within REACH. Failing that, it is lost.
+the image, so there is a second look for a free solution within REACH. Beside a galaxy the lens
+changes within one step, so the last looks creep from starts AROUND it. Failing those, it is lost.
 """
 
 from math import sqrt
@@ -31,12 +32,15 @@ MOST_STEPS = 40
 MOST_CROSSINGS = 2  # of critical lines; a ray that bounces on finds other images by chance alone
 SAME_IMAGE = 1e-3  # arcsec
 REACH = 3.0  # arcsec
+CREEP, NEARBY = 0.1, 1.0  # arcsec: the longest step and the reach of the last looks
+# Their starts, in arcsec along and across the first Newton step.
+AROUND = 0.15 * np.array([(0, 0), (-1, 0), (0, 1), (0, -1), (1, 0)])
 
 
 @nested
 def _newton(
     planes: Planes, patches: Patches, seen: Observed, sources: Sources, rays: Floats,
-    pending: Bools, marks: Floats, tolerance: float,
+    pending: Bools, marks: Floats, longest: float, tolerance: float,
 ) -> None:  # fmt: skip
     """Move the pending rays, which are traced, and clear the flag of each that converges.
 
@@ -74,8 +78,8 @@ def _newton(
                 cut, ex, ey = 1.0, rays[THETA, i] - marks[0, i], rays[THETA + 1, i] - marks[1, i]
                 if abs(ex) < np.inf:
                     cut = 1 / (1 + (dx * ex + dy * ey) / (ex * ex + ey * ey))
-                if cut * cut * squared > LONGEST_STEP**2:
-                    cut *= LONGEST_STEP / sqrt(cut * cut * squared)
+                if cut * cut * squared > longest**2:
+                    cut *= longest / sqrt(cut * cut * squared)
                 rays[THETA, i] += cut * dx
                 rays[THETA + 1, i] += cut * dy
                 store(previous, 0, i, jacobian)
@@ -109,8 +113,10 @@ def _apart(a: Floats, i: int, b: Floats, j: int) -> float:
 
 
 @inline
-def _aim_past_sibling(seen: Observed, sources: Sources, rays: Floats, lost: Bools, i: int) -> int:
-    """Restart a lost ray beside its nearest found sibling, which is returned, or else -1.
+def _aim_past_sibling(
+    seen: Observed, sources: Sources, rays: Floats, lost: Bools, marks: Floats, i: int
+) -> bool:
+    """Restart a lost ray beside its nearest found sibling and mark that, if there is one.
 
     The sibling's partner across a fold lies along the direction that is magnified most.
     """
@@ -124,9 +130,30 @@ def _aim_past_sibling(seen: Observed, sources: Sources, rays: Floats, lost: Bool
         dy = seen.position[1, i] - seen.position[1, nearest]
         dx, dy = apply(product(m, m), dx + 1e-9, dy)
         scale = 0.3 / sqrt(dx * dx + dy * dy)
-        rays[THETA, i] = rays[THETA, nearest] + scale * dx
-        rays[THETA + 1, i] = rays[THETA + 1, nearest] + scale * dy
-    return nearest
+        marks[0, i], marks[1, i] = rays[THETA, nearest], rays[THETA + 1, nearest]
+        rays[THETA, i], rays[THETA + 1, i] = marks[0, i] + scale * dx, marks[1, i] + scale * dy
+    return nearest >= 0
+
+
+@inline
+def _aim_nearby(
+    seen: Observed, sources: Sources, rays: Floats, lost: Bools, marks: Floats, i: int, start: int
+) -> bool:
+    """Restart a lost ray at one of the starts AROUND its image, unless a sibling is lost too.
+
+    Images vanish in pairs, so then there is little to gain, and every wall would cost these looks.
+    """
+    family = seen.family[i]
+    for j in range(seen.first[family], seen.first[family + 1]):
+        if j != i and lost[j]:
+            return False
+    m = inverse(load(sources.rays, JACOBIAN, i))
+    dx, dy = apply(m, *shortfall(sources, sources.rays, i, family))
+    along, across, length = AROUND[start, 0], AROUND[start, 1], sqrt(dx * dx + dy * dy)
+    rays[THETA, i] = seen.position[0, i] + (along * dx - across * dy) / length
+    rays[THETA + 1, i] = seen.position[1, i] + (along * dy + across * dx) / length
+    marks[0, i] = marks[1, i] = np.inf
+    return True
 
 
 @nested
@@ -140,14 +167,15 @@ def solve(
     n = len(seen.family)
     rays, lost, marks = sources.rays.copy(), np.ones(n, np.bool_), np.full((5, n), np.inf)
     pending, doubtful = np.ones(n, np.bool_), np.zeros(len(seen.first), np.bool_)
-    for look in range(2):
+    for look in range(2 + len(AROUND)):
         tried = pending.copy()
-        _newton(planes, patches, seen, sources, rays, pending, marks, tolerance)
+        longest, reach = (LONGEST_STEP, REACH) if look < 2 else (CREEP, NEARBY)
+        _newton(planes, patches, seen, sources, rays, pending, marks, longest, tolerance)
         for i in range(n):
             if not tried[i]:
                 continue
             flipped = det(load(rays, JACOBIAN, i)) * det(load(sources.rays, JACOBIAN, i)) < 0
-            far = _apart(rays, i, sources.rays, i) > REACH**2
+            far = _apart(rays, i, sources.rays, i) > reach**2
             lost[i] = pending[i] or (far and (flipped or look > 0))
             for j in range(seen.first[seen.family[i]], seen.first[seen.family[i] + 1]):
                 if j != i and not (lost[i] or lost[j]) and _apart(rays, i, rays, j) < SAME_IMAGE**2:
@@ -157,16 +185,13 @@ def solve(
 
         again = False
         for i in range(n):
-            sibling = (
-                _aim_past_sibling(seen, sources, rays, lost, i) if lost[i] and look < 1 else -1
-            )
-            pending[i] = sibling >= 0
+            pending[i] = lost[i] and look < len(AROUND) + 1
+            if pending[i] and look == 0:
+                pending[i] = _aim_past_sibling(seen, sources, rays, lost, marks, i)
+            elif pending[i]:
+                pending[i] = _aim_nearby(seen, sources, rays, lost, marks, i, look - 1)
+            again |= pending[i] or (lost[i] and look == 0)
             if pending[i]:
-                again, marks[0, i], marks[1, i] = (
-                    True,
-                    rays[THETA, sibling],
-                    rays[THETA + 1, sibling],
-                )
                 one = new_rays(planes, 1)
                 for row in range(SOURCE_K, THETA + 2):
                     one[row, 0] = rays[row, i]
