@@ -12,6 +12,7 @@ STARTS, MOST_ROUNDS = 8, 24
 WORTH_A_WALKER = 12.0  # how far a mode's log density may be below the best
 RIDGE = 100.0  # in chi2
 SOFTENINGS = (0.5, 0.15, 0.04)
+ATTEMPTS = 9  # to get inside the walls
 MOST_FITTED = 400  # coordinates; least squares on more would cost more than the sampling
 
 
@@ -25,26 +26,37 @@ def curvature_factor(target: Target, u: Floats) -> Floats:
 
 def approach(target: Target, u: Floats, softenings: tuple[float, ...] = SOFTENINGS) -> Floats:
     """Least squares from u, which ends inside the walls if it can."""
-    columns = np.flatnonzero(target.primary)
     for softening in softenings:
-        u = descend(partial(target.residuals, softening=softening), u, columns, 40, 0.1)
-    weights = np.ones(1)
+        residuals = partial(target.residuals, softening=softening)
+        u = descend(residuals, u, np.flatnonzero(target.primary), 40, 0.1)
+    return _get_inside(target, u)
 
-    def stressed(u: Floats) -> Floats:
-        return weights * target.residuals(u, SOFTENINGS[-1])
 
-    for attempt in range(7):
-        if not (unmet := target.unmet(u)).any():
+def _get_inside(target: Target, u: Floats) -> Floats:
+    """Give ever more weight to what is unmet. Returns the point that left the least so."""
+    every, columns = np.arange(len(u)), np.flatnonzero(target.primary)
+    unmet, weights, bearing = target.unmet(u), np.ones(1), None
+    nearest, least = u, unmet.sum()
+
+    def stressed(u: Floats, softening: float) -> Floats:
+        return weights * target.residuals(u, softening)
+
+    for attempt in range(ATTEMPTS):
+        if not least:
             break
+        # Every other attempt is softer, so that a critical line can pass over an image.
+        residuals = partial(stressed, softening=SOFTENINGS[2 - attempt % 2])
         if len(u) > MOST_FITTED:  # then only those that bear most on what is unmet
-            slopes = jacobian(stressed, u, np.arange(len(u)))[unmet]
-            bearing = np.argsort(-np.linalg.norm(slopes, axis=0) * ~target.primary)
-            columns = np.union1d(columns, bearing[: MOST_FITTED // 20])
+            if bearing is None:
+                bearing = np.argsort(-np.abs(jacobian(residuals, u, every)) * ~target.primary)
+            columns = np.union1d(columns, bearing[unmet, :3].ravel()[:MOST_FITTED])
         elif attempt == 1:
-            columns = np.arange(len(u))
+            columns = every
         weights = weights * np.where(unmet, 2.5, 1.0)
-        u = descend(stressed, u, columns, 8, 0.1)
-    return u
+        u = descend(residuals, u, columns, 8, 0.1)
+        if (unmet := target.unmet(u)).sum() < least:
+            nearest, least = u, unmet.sum()
+    return nearest
 
 
 def explore(
