@@ -38,7 +38,7 @@ def _shape(trail: Trail, centre: Floats, factor: Floats, step: float, circular: 
     The inverse mass matrix lies a third of the way, geometrically, from the positions' covariance
     to the inverse of the forces'. The two agree for a Gaussian, where their errors partly cancel.
     In a curved valley the first is its length, which sets how far to go, and the second its width,
-    which sets how long a step may be.
+    which sets how long a step may be. With few draws it lies half way, where the errors cancel.
     """
     away = np.linalg.solve(factor, offset(trail.positions, centre, circular).T).T
     (count, size), mean = away.shape, away.mean(axis=0)
@@ -55,7 +55,7 @@ def _shape(trail: Trail, centre: Floats, factor: Floats, step: float, circular: 
     root = _power(covariance, 0.5)
     stiffness = root @ ((forces.T @ forces + old) / weight + 6 * np.pi * rate @ rate) @ root
     values, axes = np.linalg.eigh(stiffness)
-    change = root @ axes * values**-0.17
+    change = root @ axes * values ** (0.08 / (1 + (3 * size / count) ** 2) - 0.25)
 
     spread = np.linalg.cholesky(factor @ covariance @ factor.T)
     longest = values.max() ** 0.17  # a quarter of the slowest oscillation, over pi / 2

@@ -77,3 +77,18 @@ def are_all_linked(field: Field, tuning: Tuning, positions: Floats, mode: Ints) 
         if group[a] != group[b] and _are_linked(field, tuning, positions, mode, a, b):
             group[group == group[b]] = group[a]
     return len(group) > 1 and bool(np.all(group == group[0]))
+
+
+def place_chains(positions: Floats, mode: Ints) -> tuple[Floats, Ints]:
+    """Chains go on from where a trail ends. But each mode needs two, and stragglers restart."""
+    walkers, modes = positions[-1].copy(), mode[-1].copy()
+    for chain in range(len(modes)):
+        counts = np.bincount(modes[modes >= 0], minlength=mode.max() + 1)
+        if modes[chain] < 0 or (counts.min() < 2 < counts[modes[chain]]):
+            modes[chain] = np.argmin(counts)
+            own = positions[mode == modes[chain]]
+            walkers[chain] = own[-1 - chain * len(own) // (2 * len(modes))]
+    # Each mode in turn, since a run with fewer walkers takes the first chains.
+    turns = [np.count_nonzero(modes[:chain] == own) for chain, own in enumerate(modes)]
+    order = np.lexsort((modes, turns))
+    return walkers[order], modes[order]

@@ -15,18 +15,18 @@ import numpy as np
 from hpc_lens.arrays import Floats, Ints
 from hpc_lens.sampling import search
 from hpc_lens.sampling.bias import Bias, Biased
-from hpc_lens.sampling.hamiltonian import Tuning, point_at, trajectory
+from hpc_lens.sampling.hamiltonian import Tuning
 from hpc_lens.sampling.metric import Trail, memory, reshape
 from hpc_lens.sampling.mirror import Mirror, find_mirror
-from hpc_lens.sampling.modes import are_all_linked, merge, travel
+from hpc_lens.sampling.modes import are_all_linked, merge, place_chains, travel
 from hpc_lens.sampling.protocol import Pool, Shared, State, stream
+from hpc_lens.sampling.step_size import better_step, try_steps
 from hpc_lens.sampling.straightening import straighten
 from hpc_lens.sampling.target import Target
 from hpc_lens.sampling.warp import Warp, Warped
 
 SEARCH, WINDOWS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of their random streams
 
-JITTER = 1.6  # trial step sizes are within this factor of the present one
 LEAPS_PER_PIECE = 1500
 MOST_WINDOWS, LEAPS_PER_CHAIN = 9, 25_000  # past either, the warm-up ends even if it mixes badly
 MOST_MODES = 8
@@ -47,43 +47,6 @@ class NoStartError(Exception):
 
 def _explore(target: Shared[Target], task: tuple) -> tuple[Floats, float]:
     return search.explore(target.get(), *task)
-
-
-def _adapt(target: Shared[Target], warp: Warp, bias: Bias, task: tuple) -> tuple[Trail, Floats]:
-    """Run one chain in one mode, and try a range of step sizes on the way.
-
-    Each trial is the jitter of a step size, the squared jump per gradient, and the acceptance if
-    the trajectory never had to turn back.
-    """
-    (rng, tuning, y, count), field = task, Biased(Warped(target, warp), bias)
-    point, rows, trials, whiten = point_at(field, y), [], [], np.linalg.inv(tuning.factor[0])
-    for _ in range(count):
-        jitter = rng.uniform(-1, 1)
-        step = tuning.step[0] * JITTER**jitter
-        path = trajectory(field, tuning, 0, step, point, rng)
-        jump = whiten @ (path.end.u - point.u)
-        ease = path.acceptance * (path.time > path.leaps * step)
-        trials.append((jitter, path.acceptance * (jump @ jump) / path.leaps, ease))
-        point = path.end if rng.random() < path.acceptance else point
-        normal = path.normals[rng.integers(len(path.normals))] @ whiten if path.normals else 0 * y
-        rows.append((*point, normal, len(path.normals), path.time))
-    return Trail(*map(np.array, zip(*rows, strict=True))), np.array(trials)
-
-
-def _better_step(step: float, trials: Floats, gain: float) -> float:
-    """Climb the squared jump per gradient, given each chain's trials. A chain that is stuck counts
-    as much as one that runs free.
-
-    An acceptance rate would not serve: walls and jumps in the density lower it at any step size.
-    """
-    jitter, score, ease = trials.T
-    score = score / (score.mean(axis=0) + 1e-300)
-    if ease.mean() > 0.9:
-        return min(step * JITTER, 1.5)
-    if not score.any():
-        return step / 4
-    slope = (np.average(jitter, weights=score) - jitter.mean()) / (jitter.var() + 1e-9)
-    return min(step * JITTER ** np.clip(gain * slope, -1.5, 1.5), 1.5)
 
 
 class WarmUp:
@@ -184,14 +147,14 @@ class WarmUp:
             (stream(self.seed, WINDOWS, window, done, chain), tuning.only([mode]), y, count)
             for chain, (mode, y) in enumerate(zip(modes, state["walker"], strict=True))
         ]
-        results = self.pool.map(partial(_adapt, self.shared, self.warp, self.bias), tasks)
+        results = self.pool.map(partial(try_steps, self.shared, self.warp, self.bias), tasks)
         trails, trials = zip(*results, strict=True)
         piece = Trail(*(np.stack(part, axis=1) for part in zip(*trails, strict=True)))
 
         for mode, step in enumerate(tuning.step):
             own = np.array(trials)[modes == mode]
             gain = 2.5 * count / (done + count + 50 / len(own))
-            tuning.step[mode] = _better_step(step, own, gain)
+            tuning.step[mode] = better_step(step, own, gain)
         self.bias.visit(piece.positions.reshape(-1, self.size))
         # The trail is saved with every checkpoint, so a long one is thinned.
         every = min(ceil(length * self.chains / max(MOST_KEPT, 3 * self.size)), length // 4)
@@ -230,7 +193,7 @@ class WarmUp:
         state["memory"] = np.array(slowness)
         # A quarter of the longest oscillation, and more where the chains still diffuse.
         tuning.duration[:] *= np.clip(slowness**0.2, 1.3, 2.0)
-        self._place_chains(trail.positions, mode)
+        state["walker"], state["mode"] = place_chains(trail.positions, mode)
 
         learning = len(state["span"]) and (len(kept) > 1 or window < 4)
         if not (
@@ -271,17 +234,3 @@ class WarmUp:
         (centres, slopes), before = new.forward(centres), old.forward(centres)[1]
         factors = tuning.factor * (slopes / before)[..., None]
         return old.carry(trail, new), tuning._replace(centre=centres, factor=factors)
-
-    def _place_chains(self, positions: Floats, mode: Ints) -> None:
-        """Chains go on from where they are. But each mode needs two, and stragglers restart."""
-        walkers, modes = positions[-1].copy(), mode[-1].copy()
-        for chain in range(self.chains):
-            counts = np.bincount(modes[modes >= 0], minlength=mode.max() + 1)
-            if modes[chain] < 0 or (counts.min() < 2 < counts[modes[chain]]):
-                modes[chain] = np.argmin(counts)
-                own = positions[mode == modes[chain]]
-                walkers[chain] = own[-1 - chain * len(own) // (2 * self.chains)]
-        # Each mode in turn, since a run with fewer walkers takes the first chains.
-        turns = [np.count_nonzero(modes[:chain] == own) for chain, own in enumerate(modes)]
-        order = np.lexsort((modes, turns))
-        self.state.update(walker=walkers[order], mode=modes[order])

@@ -234,7 +234,7 @@ def test_a_bias_carries_walkers_over_a_pass_and_leaves_no_trace(monkeypatch):
 
 def test_a_mirror_carries_walkers_across_a_slot(monkeypatch):
     monkeypatch.setattr(warmup, "MOST_WINDOWS", 5)
-    monkeypatch.setattr(warmup, "_better_step", lambda *_: 0.2)
+    monkeypatch.setattr(warmup, "better_step", lambda *_: 0.2)
     sides = np.outer([0.3, -0.3], np.ones(8)), np.tile(np.eye(8), (2, 1, 1))
     monkeypatch.setattr(warmup.search, "explore", lambda *_: (sides[0][0], 0.0))
     monkeypatch.setattr(warmup.search, "distinct_modes", lambda *_: sides)
