@@ -23,7 +23,7 @@ from hpc_lens.formats.layout import (
     split,
     values_in,
 )
-from hpc_lens.formats.sky import as_degrees
+from hpc_lens.formats.sky import as_degrees, sexagesimal
 from hpc_lens.formats.text import MAX_LINE, Place, as_float, lines_of, quote
 
 BLOCK = 2**21
@@ -88,7 +88,7 @@ def parse_lines(
 
 
 def _parse_clean(block: list[str], layout: TableLayout, wanted: list[Column]) -> Arrays | None:
-    """The columns, if they are all numbers and every line is a plain row of the right width.
+    """The columns, if all are numbers or angles and every line is a plain row of full width.
 
     The C reader makes numbers of ids such as 1.10, takes only ASCII, and names no faulty line.
     """
@@ -96,6 +96,8 @@ def _parse_clean(block: list[str], layout: TableLayout, wanted: list[Column]) ->
         return None
     text = "\n".join([layout.separator.join(map(str, range(layout.width))), *block, ""])
     text = REMARK.sub("", text) if "#" in text else text
+    if layout.decimal_comma and layout.separator != ",":
+        text = text.replace(",", ".")
     # It would merge a run of tabs, and so lose an empty cell. ASCII has a separator to spare.
     separator = layout.separator.replace("\t", "\x1f")
     text = text.replace("\t", separator if layout.separator == "\t" else " ")
@@ -110,12 +112,18 @@ def _parse_clean(block: list[str], layout: TableLayout, wanted: list[Column]) ->
             )
     except (ValueError, ascii.cparser.CParserError):
         return None
-    if len(rows) != len(block) or any(c.dtype.kind not in "if" for c in rows.itercols()):
+    if len(rows) != len(block):
         return None
-    arrays = {
-        name: np.ma.asarray(rows[str(i)].data, float).filled(np.nan) * layout.factors.get(name, 1.0)
-        for name, i in layout.index.items()
-    }
+    arrays: Arrays = {}
+    for column in wanted:
+        cells = np.ma.MaskedArray(rows[str(layout.index[column.name])].data)
+        if cells.dtype.kind in "if":
+            values = cells.astype(float).filled(np.nan) * layout.factors.get(column.name, 1.0)
+        elif column.kind == "number" or (
+            (values := sexagesimal(cells.filled("").tolist(), column.kind == "ra")) is None
+        ):
+            return None
+        arrays[column.name] = values
     blank_row = np.isnan(list(arrays.values())).all(axis=0).any()
     return None if blank_row else arrays
 

@@ -1,6 +1,7 @@
 """Between RA and Dec in degrees and LENSTOOL's offsets in arcsec, x to the west."""
 
 import math
+import re
 import warnings
 
 import numpy as np
@@ -21,6 +22,21 @@ def to_offsets(ra: ArrayLike, dec: ArrayLike, reference: Reference) -> tuple[Flo
 def to_sky(x: ArrayLike, y: ArrayLike, reference: Reference) -> tuple[Floats, Floats]:
     ra = reference[0] - np.divide(x, 3600 * math.cos(math.radians(reference[1])))
     return ra % 360, reference[1] + np.divide(y, 3600)
+
+
+_SEXAGESIMAL = re.compile(r"(?:[-+]?\d\d?[: ][0-5]?\d[: ][0-5]?\d(?:\.\d*)?\n)++", re.ASCII)
+
+
+def sexagesimal(words: list[str], hours: bool) -> Floats | None:
+    """Degrees, if every word is a plain h:m:s or d:m:s. astropy parses one angle at a time."""
+    text = "\n".join([*words, ""])
+    if not _SEXAGESIMAL.fullmatch(text):
+        return None
+    parts = np.array(text.replace(":", " ").split(), dtype=float).reshape(-1, 3)
+    if hours and np.abs(parts[:, 0]).max() >= 24:
+        return None
+    size = np.abs(parts[:, 0]) + parts[:, 1] / 60 + parts[:, 2] / 3600
+    return np.copysign(size, parts[:, 0]) * (15 if hours else 1)  # -00 keeps its sign as -0.0
 
 
 def as_degrees(word: str, hours: bool) -> float | None:

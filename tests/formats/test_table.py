@@ -7,6 +7,7 @@ from astropy.table import MaskedColumn, Table
 from hpc_lens.errors import InputError
 from hpc_lens.formats import delimited
 from hpc_lens.formats.columns import Column
+from hpc_lens.formats.sky import as_degrees, sexagesimal
 from hpc_lens.formats.table import read_table
 
 COLUMNS = [
@@ -176,3 +177,23 @@ def test_a_fits_file_that_is_cut_short(tmp_path):
     Table({"ra": np.zeros(9000), "dec": np.zeros(9000)}).write(tmp_path / "whole.fits")
     with pytest.raises(InputError, match="not a whole FITS table"):
         read(tmp_path, (tmp_path / "whole.fits").read_bytes()[:20000], COLUMNS[1:])
+
+
+@pytest.mark.parametrize("hours", [True, False])
+def test_a_column_of_sexagesimal_angles_is_what_astropy_makes_of_each(hours):
+    rng = np.random.default_rng(0)
+    words = [
+        f"{sign}{rng.choice([0, rng.integers(24)]):02}:{rng.integers(60):02}:{second:06.3f}"
+        for sign, second in zip(["", "+", "-"] * 30, rng.uniform(0, 59, 90), strict=True)
+    ]
+    expected = [as_degrees(word, hours) for word in words]
+    np.testing.assert_allclose(sexagesimal(words, hours), expected, atol=1e-12)
+    for odd in ("12:60:00", "12:00", "12.5", "", "12h00m00s"):
+        assert sexagesimal([*words, odd], hours) is None
+
+
+@pytest.mark.parametrize("row", ["12:06:00;-00:30:00", "181,5;-0,5"])
+def test_sexagesimal_and_decimal_commas_are_not_read_cell_by_cell(tmp_path, monkeypatch, row):
+    monkeypatch.delattr(delimited, "_parse_each")
+    table = read(tmp_path, "ra;dec\n" + f"{row}\n" * 3, COLUMNS[1:3])
+    assert (list(table["ra"]), list(table["dec"])) == ([181.5] * 3, [-0.5] * 3)
