@@ -116,6 +116,8 @@ class WalkerEnsemble:
             pool=self.pool if self.moves == "hmc" else Batched(self.pool),
             moves=move,
         )
+        # emcee's wrapper prints a traceback for each walker that fails; a job gives one message.
+        sampler.log_prob_fn = sampler.log_prob_fn.f
         start = emcee.State(state["walker"], log_prob=state["log_density"], blobs=state["blobs"])
         blobs, log_density, accepted = [], [], []
         before = start.coords

@@ -194,3 +194,14 @@ def test_lenstool_gives_the_native_posterior(tiny, tmp_path):
     assert np.all(np.abs(a.mean(axis=0) - b.mean(axis=0)) < 0.25 * a.std(axis=0))
     np.testing.assert_allclose(b.std(axis=0), a.std(axis=0), rtol=0.2)
     assert theirs.summary()["engine_calls"] <= 121 * 4
+
+
+def test_an_error_in_a_stretch_move_is_raised_and_not_printed(tiny, monkeypatch, capsys):
+    sampler = ClusterSampler(two_parameters(tiny), moves="stretch", seed=1)
+    sampler.attach(SerialPool(), None)
+    while not sampler.advance(1):
+        pass
+    monkeypatch.setattr(sampler.target, "log_density", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        sampler.advance(1)
+    assert capsys.readouterr() == ("", "")
