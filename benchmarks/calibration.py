@@ -47,7 +47,7 @@ def draw_lens(rng: np.random.Generator) -> Ensemble:
     galaxies = mocks.draw_galaxies(RECIPE, rng)
     galaxies = [replace(g, free=n < MEASURED + FREE) for n, g in enumerate(galaxies)]
     prior = Posterior(mocks.bare_model(RECIPE, galaxies))
-    truth = dict(zip(prior.layout.names, prior.draw_prior(rng), strict=True))
+    truth = dict(zip(prior.layout.names, prior.point(prior.draw_unit(rng)).theta, strict=True))
     usual = prior.layout.dispersions(prior.layout.start)["members"][0]
     for n, galaxy in enumerate(galaxies[:MEASURED]):
         # An error bar that followed the true dispersion would give it away.

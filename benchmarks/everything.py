@@ -23,6 +23,7 @@ from measure import in_child, of_command, show
 
 import hpc_lens as hl
 from hpc_lens.cli import COMMANDS
+from hpc_lens.engines.lenstool.par import MOST_POTENTIALS
 from hpc_lens.products import mocks
 
 Call = Callable[[], object]
@@ -145,6 +146,8 @@ def time_size(name: str, only: set[str], seed: int) -> None:
     if any(cluster[label][0] not in NEED_NO_RUN for label in chosen):
         chosen.insert(0, "hpc-lens run")
     calls = {label: cluster[label] for label in chosen}
+    if size.recipe.members >= MOST_POTENTIALS and calls.pop("hpc-lens export lenstool", None):
+        show("hpc-lens export lenstool", f"none: LENSTOOL holds {MOST_POTENTIALS} masses")
     if not only or "shear" in only:
         calls |= steps(SHEAR_COMMANDS, SHEAR_FUNCTIONS, size, seed)
     for label, (_, call) in calls.items():
@@ -152,6 +155,9 @@ def time_size(name: str, only: set[str], seed: int) -> None:
             show(label, call(), TARGETS.get(label.removeprefix("hpc-lens "), ""))
         except RuntimeError:
             show(label, "FAILED")
+    for path in filter(Path.exists, map(Path, ("run.h5", "second.h5"))):
+        run = hl.open_run(path)
+        show(f"{path} converged; its steps", f"{run.checkpoint.converged}; {run.steps}", "True")
 
     untimed = {name for name in hl.__all__ if name.islower()} - {*functions, *SHEAR_FUNCTIONS}
     untimed |= set(COMMANDS) - {key.split()[0] for key in CLUSTER_COMMANDS | SHEAR_COMMANDS}

@@ -12,6 +12,8 @@ from typing import Literal
 from hpc_lens.cluster.priors import Value
 from hpc_lens.engines.protocol import CriticalPoint, Image, SourceMode
 
+HIGHEST_REDSHIFT = 1100.0  # of a source
+
 
 @dataclass(frozen=True)
 class Halo:
@@ -120,6 +122,10 @@ class ClusterModel:
     """The default region for maps: x_min, x_max, y_min, y_max."""
     notes: tuple[str, ...] = field(default=(), compare=False)
     """What the reader wants the user to know, such as members left out."""
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for family in self.families for image in family.images]
 
     @property
     def z_main(self) -> float:

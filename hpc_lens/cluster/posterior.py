@@ -209,10 +209,6 @@ class Posterior:
                 return u
         raise InputError("the priors put a core radius beyond its cut radius almost always")
 
-    def draw_prior(self, rng: np.random.Generator) -> Floats:
-        """A theta from the prior."""
-        return self.point(self.draw_unit(rng)).theta
-
     def fit(self, theta: Floats) -> Fit:
         return self.engine.fit(self.layout.scene(theta))
 

@@ -5,7 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import get_args
 
-from hpc_lens.cluster.model import ClusterModel, Cosmology, Family, Galaxy, Halo, Population
+from hpc_lens.cluster.model import (
+    HIGHEST_REDSHIFT,
+    ClusterModel,
+    Cosmology,
+    Family,
+    Galaxy,
+    Halo,
+    Population,
+)
 from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.engines.protocol import Image, SourceMode
 from hpc_lens.errors import InputError
@@ -64,7 +72,7 @@ def span(value: Value) -> tuple[float, float]:
 def validate(model: ClusterModel) -> None:
     """Raise ModelError at the first mistake."""
     galaxies = [galaxy for population in model.populations for galaxy in population.galaxies]
-    images = [image for family in model.families for image in family.images]
+    images = model.images
     for what, count, limit in (
         ("halos and members", len(model.halos) + len(galaxies), MAX_COMPONENTS),
         ("images", len(images), MAX_IMAGES),
@@ -90,9 +98,8 @@ def validate(model: ClusterModel) -> None:
     for family in model.families:
         _check_family(family, lens, own)
     for index, point in enumerate(model.critical_points):
-        if not (
-            point.error > 0 and lens < point.z <= 1100 and math.hypot(point.x, point.y) < FIELD
-        ):
+        placed = lens < point.z <= HIGHEST_REDSHIFT and math.hypot(point.x, point.y) < FIELD
+        if not (placed and point.error > 0):
             cause = f"a critical point needs a positive error, and a redshift beyond {lens:g}"
             raise ModelError(cause, "critical", str(index))
     _check_value(model.extra_error, 0.0, FIELD, "extra_error")

@@ -124,7 +124,7 @@ def _population(population: Population) -> Iterator[str]:
 
 
 def _images(model: ClusterModel) -> Iterator[str]:
-    images = [image for family in model.families for image in family.images]
+    images = model.images
     if images:
         yield f"\n{_count(len(images), 'image')} in {_count(len(model.families), 'family')}"
         errors = [error for image in images for error in (image.error_a, image.error_b)]

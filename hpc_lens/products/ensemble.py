@@ -10,7 +10,7 @@ import numpy as np
 
 from hpc_lens.arrays import Floats
 from hpc_lens.cluster.layout import Layout
-from hpc_lens.cluster.model import ClusterModel
+from hpc_lens.cluster.model import HIGHEST_REDSHIFT, ClusterModel
 from hpc_lens.engines.native import NativeEngine
 from hpc_lens.engines.native.patches import NO_PATCHES
 from hpc_lens.engines.native.sources import Observed, locate_sources
@@ -28,7 +28,7 @@ T = TypeVar("T")
 Origin: TypeAlias = "Ensemble | Run | ClusterModel | AnyPath"
 
 MOST_DRAWS = 10_000
-USUAL_REDSHIFT, HIGHEST_REDSHIFT = 2.0, 1100.0  # of a source
+USUAL_REDSHIFT = 2.0  # of a source
 PERCENTILES = (16, 50, 84)
 
 

@@ -55,7 +55,7 @@ def default_extent(model: ClusterModel) -> Extent:
     """The model's own region, or else a square around its images with room to spare."""
     if model.extent:
         return model.extent
-    points = [(image.x, image.y) for family in model.families for image in family.images]
+    points = [(image.x, image.y) for image in model.images]
     low, high = (np.min(points, axis=0), np.max(points, axis=0)) if points else np.zeros((2, 2))
     x, y = ((low + high) / 2).round().tolist()
     half = float(np.ceil(0.75 * (high - low).max() + 5)) if points else 60.0

@@ -33,11 +33,11 @@ def make_sampler(model: Model, settings: Settings) -> tuple[Sampler, Settings]:
     engine, walkers, seed = settings.engine or "native", settings.walkers, settings.seed or 0
     sampler: Sampler
     if isinstance(model, ShearModel):
-        from hpc_lens.shear.sampler import shear_sampler
+        from hpc_lens.shear.sampler import MOVES, shear_sampler
 
         if engine != "native":
             raise InputError(f"a shear model runs on the native engine only, not on {engine!r}")
-        moves = settings.moves or "collapsed"
+        moves = settings.moves or MOVES[0]
         sampler = shear_sampler(model, moves, walkers, seed)
     else:
         from hpc_lens.cluster.sampler import ClusterSampler

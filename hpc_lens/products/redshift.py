@@ -7,10 +7,11 @@ from astropy.table import Table
 from scipy.special import chdtrc, softmax
 
 from hpc_lens.arrays import Floats
+from hpc_lens.cluster.model import HIGHEST_REDSHIFT
 from hpc_lens.engines.native.sources import MARGINALISED, Observed, average_rays, linear_residuals
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import ImageCatalogue
-from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES, Ensemble, Origin, ensemble
+from hpc_lens.products.ensemble import PERCENTILES, Ensemble, Origin, ensemble
 from hpc_lens.products.optics import blend_rays
 from hpc_lens.products.targets import position_error
 from hpc_lens.runtime.output import AnyPath

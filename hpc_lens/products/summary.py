@@ -75,7 +75,7 @@ def warnings(run: Run) -> Iterator[str]:
         if run.results.get("more_modes"):
             yield "the search found more modes than were sampled; narrow the priors to choose one"
     if np.any(lost := run.results.get("best_lost", False)) and isinstance(run.model, ClusterModel):
-        ids = [image.id for family in run.model.families for image in family.images]
+        ids = [image.id for image in run.model.images]
         named = ", ".join(np.compress(lost, ids))
         yield f"the best fit loses {named}, which chi2 and rms leave out"
 

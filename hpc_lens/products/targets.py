@@ -7,11 +7,11 @@ import numpy as np
 from astropy.table import Table
 
 from hpc_lens.arrays import Floats
-from hpc_lens.cluster.model import ClusterModel
+from hpc_lens.cluster.model import HIGHEST_REDSHIFT, ClusterModel
 from hpc_lens.errors import InputError
 from hpc_lens.formats.catalogues import read_objects
 from hpc_lens.formats.sky import Reference, to_sky
-from hpc_lens.products.ensemble import HIGHEST_REDSHIFT, PERCENTILES
+from hpc_lens.products.ensemble import PERCENTILES
 from hpc_lens.runtime.output import AnyPath
 
 USUAL_ERROR = 0.5  # arcsec, for a model with no images of its own
@@ -69,7 +69,7 @@ def add_intervals(table: Table, name: str, summary: Floats, unit: str = "") -> N
 def position_error(model: ClusterModel, given: float | None) -> float:
     """The error in arcsec that was given, or else the median of the model's images."""
     if given is None:
-        own = [(i.error_a * i.error_b) ** 0.5 for family in model.families for i in family.images]
+        own = [(i.error_a * i.error_b) ** 0.5 for i in model.images]
         return float(np.median(own or USUAL_ERROR))
     if not 0 < given < np.inf:
         raise InputError(f"the position error must be a positive number, not {given:g}")

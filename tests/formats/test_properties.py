@@ -113,7 +113,7 @@ def test_a_written_model_has_the_same_posterior(folder, name):
     write_model(model, folder.path / "again.toml")
     before, after = Posterior(model), Posterior(folder.load("again.toml"))
     rng = np.random.default_rng(0)
-    for theta in (before.draw_prior(rng) for _ in range(10)):
+    for theta in (before.point(before.draw_unit(rng)).theta for _ in range(10)):
         assert after.log_posterior(theta) == before.log_posterior(theta) > -np.inf
 
 

@@ -43,6 +43,8 @@ SYMBOLS = {
     "sigma_ref": r"$\sigma^\mathrm{ref}$", "r_cut_ref": r"$r_\mathrm{cut}^\mathrm{ref}$",
     "r_core_ref": r"$r_\mathrm{core}^\mathrm{ref}$", "H0": "$H_0$", "w": "$w$", "wa": "$w_a$",
     "omega_m": r"$\Omega_\mathrm{m}$", "omega_x": r"$\Omega_\mathrm{X}$",
+    "omega_b": r"$\Omega_\mathrm{b}$", "s8": "$S_8$", "h": "$h$", "n_s": r"$n_\mathrm{s}$",
+    "a_ia": r"$A_\mathrm{IA}$", "eta_ia": r"$\eta_\mathrm{IA}$",
 }  # fmt: skip
 UNITS = {"solMass": "M☉", "1e12 solMass": "10¹² M☉"}
 
