@@ -11,7 +11,7 @@ import numpy as np
 from astropy.io import ascii
 from numpy.typing import NDArray
 
-from hpc_lens.arrays import Ints
+from hpc_lens.arrays import Floats, Ints
 from hpc_lens.errors import InputError
 from hpc_lens.formats.columns import Column, Table
 from hpc_lens.formats.layout import (
@@ -116,12 +116,13 @@ def _parse_clean(block: list[str], layout: TableLayout, wanted: list[Column]) ->
         return None
     arrays: Arrays = {}
     for column in wanted:
-        cells = np.ma.MaskedArray(rows[str(layout.index[column.name])].data)
+        cells = np.ma.asarray(rows[str(layout.index[column.name])].data)
+        values: Floats | None = None
         if cells.dtype.kind in "if":
-            values = cells.astype(float).filled(np.nan) * layout.factors.get(column.name, 1.0)
-        elif column.kind == "number" or (
-            (values := sexagesimal(cells.filled("").tolist(), column.kind == "ra")) is None
-        ):
+            values = np.ma.filled(cells * layout.factors.get(column.name, 1.0), np.nan)
+        elif column.kind != "number":
+            values = sexagesimal(np.ma.filled(cells, "").tolist(), column.kind == "ra")
+        if values is None:
             return None
         arrays[column.name] = values
     blank_row = np.isnan(list(arrays.values())).all(axis=0).any()
