@@ -55,10 +55,11 @@ def _shape(trail: Trail, centre: Floats, factor: Floats, step: float, circular: 
     root = _power(covariance, 0.5)
     stiffness = root @ ((forces.T @ forces + old) / weight + 6 * np.pi * rate @ rate) @ root
     values, axes = np.linalg.eigh(stiffness)
-    change = root @ axes * values ** (0.08 / (1 + (3 * size / count) ** 2) - 0.25)
+    trust = 1 / (1 + (2.5 * size / count) ** 4)  # that these values are more than noise
+    change = root @ axes * values ** (0.08 * trust - 0.25)
 
     spread = np.linalg.cholesky(factor @ covariance @ factor.T)
-    longest = values.max() ** 0.17  # a quarter of the slowest oscillation, over pi / 2
+    longest = values.max() ** (0.17 * trust)  # a quarter of the slowest oscillation, over pi / 2
     strongest = 1.5 * max(float(np.median(_lengths(forces @ change))), sqrt(size)) + 2
     return centre + factor @ mean, spread, factor @ change, step, longest, strongest
 

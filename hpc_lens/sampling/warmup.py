@@ -140,7 +140,7 @@ class WarmUp:
     def _run_piece(self) -> None:
         state, tuning = self.state, self.tuning
         window, done, modes = int(state["window"]), int(state["done"]), state["mode"]
-        length = max(ceil((100 + self.size) * 1.7**window / self.chains), 10)
+        length = max(ceil(min(100 + self.size, 400) * 1.7**window / self.chains), 10)
         leaps = tuning.leaps()
         count = min(length - done, ceil(LEAPS_PER_PIECE / leaps), ceil(length / 4))
         tasks = [
