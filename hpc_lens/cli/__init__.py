@@ -60,6 +60,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run one command. A failure becomes one message and an exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     os.environ.update(launcher.ONE_THREAD)
+    gc.set_threshold(100_000)  # The libraries' imports would set off many fruitless collections.
     atexit.register(gc.freeze)  # A last collection of numba's and astropy's objects takes 0.3 s.
     try:
         if launcher.detect():
