@@ -25,6 +25,8 @@ import hpc_lens as hl
 from hpc_lens.cli import COMMANDS
 from hpc_lens.engines.lenstool.par import MOST_POTENTIALS
 from hpc_lens.products import mocks
+from hpc_lens.products.shear_mock import SPECTRA, write_example, write_survey
+from hpc_lens.shear.mock import survey
 
 Call = Callable[[], object]
 
@@ -34,14 +36,15 @@ class Size(NamedTuple):
     example: str
     pixels: int
     objects: int
-    shear: str
+    shear_example: str
+    shear_side: int
 
 
 LARGE = mocks.Recipe(members=2580, measured=580, free=220, images=690)
 SIZES = {
-    "small": Size(mocks.RECIPES["tiny"], "tiny", 160, 100, "shear"),
-    "usual": Size(mocks.RECIPES["cluster-2"], "cluster-2", 500, 1000, "shear-paper"),
-    "large": Size(LARGE, "cluster-3", 1580, 10_000, "shear-catalogue"),
+    "small": Size(mocks.RECIPES["tiny"], "tiny", 160, 100, "shear", 40),
+    "usual": Size(mocks.RECIPES["cluster-2"], "cluster-2", 500, 1000, "shear-paper", 128),
+    "large": Size(LARGE, "cluster-3", 1580, 10_000, "shear-catalogue", 405),
 }
 TARGETS = {"--help": "0.3 s", "check": "2 s", "evaluate": "2 s", "report": "30 s, usual"}
 
@@ -66,7 +69,7 @@ CLUSTER_COMMANDS = {
     "export csv": "export run.h5 -o chain.csv",
 }
 SHEAR_COMMANDS = {
-    "example shear": "example {size.shear} shear --seed {seed}",
+    "example shear": "example {size.shear_example} shear-example --seed {seed}",
     "run shear": "run shear/model.toml -o shear.h5 --seed {seed} --steps 100",
     "check shear": "check shear/model.toml",
     "summary shear": "summary shear.h5",
@@ -131,6 +134,15 @@ def steps(commands: dict[str, str], functions: dict[str, Call], size: Size, seed
     }
 
 
+def write_shear(side: int, seed: int) -> None:
+    """The `shear` example, on another grid over its 10 degrees."""
+    write_example("shear", "shear", seed)
+    for name in ("maps.fits", "truth.fits", "truth.json"):
+        Path("shear", name).unlink()
+    model = survey(seed, SPECTRA["shear"], side=side, pixel=600 / side).model
+    write_survey(Path("shear/maps.fits"), model)
+
+
 def time_size(name: str, only: set[str], seed: int) -> None:
     size, rng = SIZES[name], np.random.default_rng(seed)
     hl.write_mock(mocks.generate(size.recipe, seed), ".")
@@ -138,7 +150,8 @@ def time_size(name: str, only: set[str], seed: int) -> None:
     Table({"x": x, "y": y, "z": z}).write("objects.csv")
     print(
         f"\n{name}: {size.recipe.members} members, {size.recipe.images} images, "
-        f"{size.pixels} x {size.pixels} pixels, {size.objects} objects; {size.shear}"
+        f"{size.pixels} x {size.pixels} pixels, {size.objects} objects; "
+        f"shear on {size.shear_side} x {size.shear_side} pixels"
     )
     functions = cluster_functions(size, seed)
     cluster = steps(CLUSTER_COMMANDS, functions, size, seed)
@@ -149,6 +162,7 @@ def time_size(name: str, only: set[str], seed: int) -> None:
     if size.recipe.members >= MOST_POTENTIALS and calls.pop("hpc-lens export lenstool", None):
         show("hpc-lens export lenstool", f"none: LENSTOOL holds {MOST_POTENTIALS} masses")
     if not only or "shear" in only:
+        write_shear(size.shear_side, seed)
         calls |= steps(SHEAR_COMMANDS, SHEAR_FUNCTIONS, size, seed)
     for label, (_, call) in calls.items():
         try:

@@ -105,14 +105,19 @@ def _write_truth(path: Path, wcs: WCS, truth: Floats) -> None:
     write_images(path, images, wcs.to_header())
 
 
-def _write_maps(name: str, seed: int, path: Path, truth_path: Path) -> dict[str, float]:
-    model, truth = mock.survey(seed, SPECTRA[name])
-    wcs, seen = centred_coordinates(CENTRE, model.pixel, truth.shape[-2:]), model.seen
+def write_survey(path: Path, model: ShearModel) -> WCS:
+    """The maps that `MAPS` reads. Returns where they lie."""
+    wcs, seen = centred_coordinates(CENTRE, model.pixel, model.shear.shape[-2:]), model.seen
     gamma1, gamma2 = model.shear.swapaxes(0, 1)
     variance = np.where(seen, model.noise, 0)
     images = {"gamma1": gamma1, "gamma2": gamma2, "variance": variance, "mask": seen[0]}
     write_images(path, images, wcs.to_header())
-    _write_truth(truth_path, wcs, truth)
+    return wcs
+
+
+def _write_maps(name: str, seed: int, path: Path, truth_path: Path) -> dict[str, float]:
+    model, truth = mock.survey(seed, SPECTRA[name])
+    _write_truth(truth_path, write_survey(path, model), truth)
     grid, bands = lay_out(model)
     realised = bands.pack(bands.noiseless(truth[:, :2], grid)).tolist()
     return true_band_powers(model) | {

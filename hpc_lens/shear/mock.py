@@ -58,6 +58,7 @@ def survey(
     spectra: Spectra | None = None,
     *,
     side: int = 128,
+    pixel: float = PIXEL,
     density: float = DENSITY,
     spectrum: Spectrum = fiducial_spectrum,
 ) -> Mock:
@@ -66,9 +67,9 @@ def survey(
     rng = np.random.default_rng(seed)
     finer = 4 if side <= 128 else 2
     truth = lensing_field(
-        spectrum, side, PIXEL, rng, finer=finer, larger=2 if spectra.padding else 1
+        spectrum, side, pixel, rng, finer=finer, larger=2 if spectra.padding else 1
     )
-    counts = rng.poisson(density * PIXEL**2, (len(truth), side, side)) * ~star_mask(side, 0.15, rng)
+    counts = rng.poisson(density * pixel**2, (len(truth), side, side)) * ~star_mask(side, 0.15, rng)
     noise = np.where(counts, SHAPE_NOISE**2 / np.maximum(counts, 1), np.inf)
-    model = ShearModel(observe(truth[:, :2], noise, rng), noise, PIXEL, spectra=spectra)
+    model = ShearModel(observe(truth[:, :2], noise, rng), noise, pixel, spectra=spectra)
     return Mock(model, truth)
