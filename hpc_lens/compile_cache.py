@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from numba.core import caching, codegen, config
+from numba.core import caching, ccallback, codegen, config
 from numba.core.compiler_lock import global_compiler_lock
 
 from hpc_lens.errors import HpcLensError
@@ -79,6 +79,15 @@ def keep_on_disk(dispatcher: Any) -> Any:
 
     dispatcher.compile = compile_once
     return dispatcher
+
+
+def callback_on_disk(function: Callable[..., Any], signature: Any, options: dict[str, Any]) -> Any:
+    """numba's `cfunc(cache=True)`, with the lock."""
+    callback: Any = ccallback.CFunc(function, (signature.args, signature.return_type), {}, options)
+    callback._cache = SharedCache(function)
+    with global_compiler_lock, callback._cache.held:
+        callback.compile()
+    return callback
 
 
 def cache_folder() -> Path:

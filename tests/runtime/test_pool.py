@@ -99,18 +99,26 @@ def test_doctor_finds_mpi_under_a_launcher_of_one_copy(launch):
 def test_processes_that_start_together_compile_once(launch, tmp_path):
     script = tmp_path / "script.py"
     source = """
+        from numba import float64
+
+        from hpc_lens.compile_cache import callback_on_disk
         from hpc_lens.jit import kernel
+
+        def triple(x):
+            return 3 * x
 
         @kernel
         def double(x):
             return 2 * x
 
-        assert double(2.0) == 4
-        print(sum(double.stats.cache_misses.values()))
+        callback = callback_on_disk(triple, float64(float64), {})
+        assert (callback.ctypes(2.0), double(2.0)) == (6, 4)
+        print(1 - callback.cache_hits, sum(double.stats.cache_misses.values()))
     """
     script.write_text(textwrap.dedent(source))
     processes = [launch(script) for _ in range(3)]
-    assert sorted(int(process.communicate(timeout=120)[0]) for process in processes) == [0, 0, 1]
+    misses = [process.communicate(timeout=120)[0].split() for process in processes]
+    assert [sorted(each) for each in zip(*misses, strict=True)] == [["0", "0", "1"]] * 2
 
 
 def test_a_kernel_shares_no_machine_code_with_another(monkeypatch, tmp_path):

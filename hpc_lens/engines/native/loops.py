@@ -14,13 +14,13 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba import carray, types
 from numba.extending import intrinsic
 
 from hpc_lens.arrays import Floats
+from hpc_lens.compile_cache import callback_on_disk
 from hpc_lens.jit import OPTIONS, inline, source_digest
 from hpc_lens.profiles.profile import COLUMNS, CONSTANTS, Profile
 
@@ -150,7 +150,7 @@ def _compiled(loop: Callable[..., None], profile: Profile) -> Any:
     bound = FunctionType(loop.__code__, globals() | names)
     folders = Path(__file__).parent, Path(inspect.getfile(inspect.unwrap(profile.field))).parent
     bound.__qualname__ = "_".join([loop.__name__, profile.name, *map(source_digest, folders)])
-    return numba.cfunc(_SIGNATURE, cache=True, **OPTIONS)(bound)
+    return callback_on_disk(bound, _SIGNATURE, OPTIONS)
 
 
 def address(loop: Callable[..., None], profile: Profile) -> int:
