@@ -27,6 +27,7 @@ from hpc_lens.sampling.driver import Driver, Goal
 
 LENSTOOL_SECONDS = 0.085
 WALKERS = 248  # what `submit --moves stretch --ranks 32` picks for the paper's mock
+STEPS = 4000  # half a minute on one core, so that starting the workers counts for little
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
 
@@ -73,7 +74,7 @@ def extend(model, path, steps, **options):
 def cores():
     model = example("cluster-2").model
     hpc_lens.sample(model, "cores.h5", seed=1, steps=10, quiet=True)
-    one, two = (extend(model, "cores.h5", 600, workers=workers) for workers in (1, 2))
+    one, two = (extend(model, "cores.h5", STEPS, workers=workers) for workers in (1, 2))
     show(
         "Two cores against one, local workers",
         f"{sum(one.values()) / sum(two.values()):.2f}x",
@@ -87,7 +88,7 @@ def cores():
 def extend_on_three_ranks():
     model = hpc_lens.open_run("cores.h5").model
     extend(model, "cores.h5", 2)  # so that every rank has loaded its compiled code
-    print(sum(extend(model, "cores.h5", 600).values()))
+    print(sum(extend(model, "cores.h5", STEPS).values()))
 
 
 def ranks():
