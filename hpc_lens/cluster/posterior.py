@@ -73,11 +73,6 @@ class Posterior(Target):
         data = self.likelihood.unmet(point.scene)
         return np.concatenate((*data, np.zeros(len(u), bool), [point.log_prior == -np.inf]))
 
-    def landmarks(self, u: Floats) -> Floats:
-        """det A at each observed image. Where it changes sign, the image changes its parity."""
-        xx, xy, yx, yy = self.likelihood.images.rays(self.prior.point(u).scene)[2:]
-        return xx * yy - xy * yx
-
     def wall_normals(self) -> Iterator[Floats]:
         point, trial = self._latest
         normals = chain(self.likelihood.wall_normals(trial), self.prior.wall_normals(point))

@@ -21,25 +21,18 @@ from hpc_lens.cluster.validation import validate
 from hpc_lens.engines.agreement import check_agreement
 from hpc_lens.engines.registry import engine_class
 from hpc_lens.errors import InputError
-from hpc_lens.sampling import diagnostics
-from hpc_lens.sampling.batching import Batched
 from hpc_lens.sampling.ensemble import WalkerEnsemble, walker_count
-from hpc_lens.sampling.evidence import log_evidence
 from hpc_lens.sampling.in_memory import converge, prefixed, within
 from hpc_lens.sampling.optimise import climb
-from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State, stream
-from hpc_lens.sampling.target import Density
+from hpc_lens.sampling.protocol import Draws, History, Pool, Shared, State
+from hpc_lens.sampling.search import SEARCH, NoStartError
 from hpc_lens.sampling.valleys import separate
-from hpc_lens.sampling.warmup import SAMPLING, SEARCH, NoStartError
 
 ADDED = "added"  # the prefix of the added posterior, among a run's results
 SHORT_ESS, SHORT_STEPS = 400, 4000  # the goal of such a posterior, and where it is given up
-EVIDENCE_DRAWS = 3000
+MODE_DRAWS = 2000  # among which separate modes are looked for
+KEPT = "best", "reference."  # what this sampler adds to the state of its ensemble
 WATCHED = 8  # walkers that are compared with the best fit after each piece of work
-
-
-def _log_density(target: Shared[Density], u: Floats) -> float:
-    return target.get().log_density(u)
 
 
 def _polish(target: Shared[Posterior], factor: Floats, u: Floats) -> tuple[Floats, float]:
@@ -84,7 +77,7 @@ class ClusterSampler:
         if self.model.model_error == "sampled":
             if not within("reference", state):
                 self.locator = Locator(
-                    pool, self.model, self.seed, within("search", state), self.starts
+                    pool, self.model, self.seed, self.walkers, within("search", state), self.starts
                 )
                 return
             linear = linearise(Layout(self.model), stored_reference(state))
@@ -97,13 +90,14 @@ class ClusterSampler:
         self.ensemble = WalkerEnsemble(
             pool, self.shared, self.moves, self.walkers, self.seed, state
         )
+        self.ensemble.state.update({k: v for k, v in state.items() if k.startswith(KEPT)})
         self._engine_checked = self.target.other is None
 
     def advance(self, steps: int) -> Draws | None:
         if self.locator:
             if found := self.locator.advance():
                 self.attach(self.pool, found[0])
-                self.ensemble.warm_up.start_at(self.target.prior.unit(found[1]))
+                self.ensemble.warm_up.advance(self.target.prior.unit(found[1]))
                 self._follow_search()
             return None
         phase = self.ensemble.warm_up.phase
@@ -124,59 +118,33 @@ class ClusterSampler:
         return {"engine_calls": np.array(0)} | own
 
     def objections(self, history: History) -> list[str]:
-        """The draws of a mode lie about half a unit per parameter below its peak."""
-        state, half = self.ensemble.state, len(self.names) / 2
-        walkers = self.ensemble.warm_up.warp.backward(state["walker"])
-        reached = max(map(self.target.log_density, walkers))
-        gap = state["found"].max() - reached
-        if gap < half + 5 * np.sqrt(half) + 10:
-            return []
-        return [f"the search found a model whose log-posterior is {gap:.0f} above every walker's"]
+        return [] if self.locator else self.ensemble.objections()
 
     def finish(self, history: History) -> State:
-        state, target, tuning = self.ensemble.state, self.target, self.ensemble.warm_up.tuning
-        size, density = len(self.names), self.ensemble.density
-        wanted = max(EVIDENCE_DRAWS, 4 * size)
-        steps = slice(
-            None, None, max(1, min(history.steps // 8, history.steps * self.walkers // wanted))
-        )
-        theta, log_prob = (
-            history.read("chain", steps).reshape(-1, size),
-            history.read("log_prob", steps),
-        )
-        draws = np.vstack(
-            [target.prior.unit(rows) for rows in np.split(theta, range(100, len(theta), 100))]
-        )
-
-        order = np.argsort(-log_prob.ravel())
+        state, target, warm_up = self.ensemble.state, self.target, self.ensemble.warm_up
+        every = max(1, min(history.steps // 8, history.steps * self.walkers // MODE_DRAWS))
+        theta = history.read("chain", slice(None, None, every)).reshape(-1, len(self.names))
+        log_prob = history.read("log_prob", slice(None, None, every)).ravel()
+        pieces = [target.prior.unit(rows) for rows in np.split(theta, range(100, len(theta), 100))]
+        draws, order = np.vstack(pieces), np.argsort(-log_prob)
         starts = [*state["ends"][np.argsort(-state["found"])[:2]], *draws[order[:2]]]
-        results, warp = self._polished(starts, draws[order[0]]), density.get().warp
+        results = self._polished(starts, draws[order[0]])
 
-        for rows in np.split(draws, range(100, len(draws), 100)):  # in pieces, to spare memory
-            rows[:] = warp.forward(rows)[0]
-        barriers = draws @ self.ensemble.warm_up.guide.mirror.normal.T
-        lines = np.hstack([draws[:, target.primary & ~target.circular], barriers])
-        piece, mode = separate(draws, tuning, target.circular, lines)
+        draws = np.vstack([warm_up.warp.forward(rows)[0] for rows in pieces])  # to spare memory
+        lines = draws[:, target.primary & ~target.circular]
+        mode = separate(draws, warm_up.guide.tuning, target.circular, lines)
         _, first, counts = np.unique(mode[order], return_index=True, return_counts=True)
         results.update(
             more_modes=state["more_modes"],
             mode_share=counts / len(mode),
             mode_position=theta[order[first]],
-            mode_log_prob=log_prob.ravel()[order[first]],
+            mode_log_prob=log_prob[order[first]],
         )
-        if len(draws) >= max(400, 4 * size) and len(log_prob) >= 8:
-            each = partial(Batched(self.pool).map, partial(_log_density, density))
-            ess = diagnostics.describe(log_prob[..., None], np.zeros(1))["ess"][0]
-            share = min(1.0, ess / log_prob.size)
-            ln_z, error = log_evidence(
-                lambda points: np.array(each(points)), draws, piece, target.circular, share,
-                stream(self.seed, SAMPLING + 1),
-            )  # fmt: skip
-            results.update(ln_z=np.array(ln_z), ln_z_error=np.array(error))
+        if evidence := self.ensemble.evidence():
+            results.update(ln_z=np.array(evidence.ln_z), ln_z_error=np.array(evidence.error))
         if self.model.model_error == "added":
-            return results | prefixed(
-                ADDED, added_posterior(self.model, results, self.seed, self.pool)
-            )
+            added = added_posterior(self.model, results, self.seed, None, self.pool)
+            return results | prefixed(ADDED, added)
         return results | prefixed("reference", within("reference", state))
 
     def _follow_search(self) -> None:
@@ -187,7 +155,7 @@ class ClusterSampler:
     def _follow_walkers(self, draws: Draws | None) -> None:
         """Keep the best fit ahead of the walkers, for a run that is read before it finishes."""
         state, target = self.ensemble.state, self.target
-        tried = list(self.ensemble.warm_up.warp.backward(state["walker"][:WATCHED]))
+        tried = list(self.ensemble.warm_up.warp.backward(state["ladders"][:WATCHED, -1]))
         if draws:
             tried.append(target.prior.unit(draws.chain[draws.log_prob == draws.log_prob.max()][0]))
         record, *merits = (target.merit(u)[0] for u in [target.prior.unit(state["best"]), *tried])
@@ -198,7 +166,7 @@ class ClusterSampler:
     def _polished(self, starts: list[Floats], typical: Floats) -> State:
         """The best fit that these starts lead to, under the metric at a typical draw."""
         warm_up = self.ensemble.warm_up
-        factor = warm_up.tuning.factor[0] / warm_up.warp.forward(typical)[1][:, None]
+        factor = warm_up.guide.tuning.factor[0] / warm_up.warp.forward(typical)[1][:, None]
         ends = self.pool.map(partial(_polish, self.shared, factor), starts)
         return self._best_fit(max(ends, key=lambda end: end[1])[0])
 
@@ -223,7 +191,7 @@ class ClusterSampler:
         """Compare the other engine with the native one where the chains are."""
         target = self.target
         assert target.other
-        walkers = np.unique(self.ensemble.state["walker"], axis=0)[:3]
+        walkers = np.unique(self.ensemble.state["ladders"][:, -1], axis=0)[:3]
         models = self.ensemble.warm_up.warp.backward(walkers)
         native = Likelihood.of_setup(target.layout, target.layout.setup)
         check_agreement(target.other, native, [target.prior.point(u).scene for u in models])
@@ -248,13 +216,16 @@ def short_run(sampler: ClusterSampler, pool: Pool) -> State:
     return converge(sampler, pool, SHORT_ESS, SHORT_STEPS)
 
 
-def added_posterior(model: ClusterModel, results: State, seed: int, pool: Pool) -> State:
+def added_posterior(
+    model: ClusterModel, results: State, seed: int, walkers: int | None, pool: Pool
+) -> State:
     """The posterior with model error, started from the best fit and the modes of one without."""
     shares = results.get("mode_share", np.ones(1))
     others = [*results["mode_position"][np.argsort(-shares)]] if len(shares) > 1 else []
     names = Layout(model).names
     starts = [dict(zip(names, theta, strict=True)) for theta in (results["best"], *others)]
     try:
-        return short_run(ClusterSampler(with_model_error(model), seed=seed, starts=starts), pool)
+        sampler = ClusterSampler(with_model_error(model), walkers=walkers, seed=seed, starts=starts)
+        return short_run(sampler, pool)
     except (InputError, np.linalg.LinAlgError):  # the stated posterior must still finish
         return {"unfitted": np.array(True)}

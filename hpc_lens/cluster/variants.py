@@ -27,7 +27,7 @@ def variant(run: Run, model_error: bool) -> Run:
         )
         with open_pool(run.workers) as pool:
             state = (
-                added_posterior(model, fitted, seed, pool)
+                added_posterior(model, fitted, seed, None, pool)
                 if model_error
                 else short_run(sampler, pool)
             )

@@ -11,14 +11,14 @@ from hpc_lens.sampling.target import Target
 
 
 class Batched:
-    """A pool that gives each worker one task per map, however many walkers there are."""
+    """A pool that gives each worker so many `turns` in a map, however many items there are."""
 
-    def __init__(self, pool: Pool) -> None:
-        self.pool = pool
+    def __init__(self, pool: Pool, turns: int = 1) -> None:
+        self.pool, self.turns = pool, turns
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         items = list(items)
-        size = max(-(-len(items) // self.pool.size), 1)
+        size = max(-(-len(items) // (self.pool.size * self.turns)), 1)
         batches = [items[first : first + size] for first in range(0, len(items), size)]
         results = self.pool.map(partial(_each, function), batches)
         return [result for batch in results for result in batch]

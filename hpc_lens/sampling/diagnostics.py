@@ -1,6 +1,7 @@
 """Quantiles, bulk ESS and rank-normalised split R-hat (Vehtari et al. 2021), in flat memory.
 
 They equal arviz-stats', which the tests hold them to; its array functions are 3 to 7 times slower.
+With many walkers, R-hat is nested (Margossian et al. 2024): it compares populations of them.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from hpc_lens.sampling.protocol import History, Pool
 
 MAX_RHAT = 1.01
 MIN_STEPS = 8
+POPULATIONS, FEW_WALKERS = 4, 8  # so few walkers are compared one by one
 PERCENTILES = {"p2.5": 2.5, "p16": 16.0, "median": 50.0, "p84": 84.0, "p97.5": 97.5}
 READ_VALUES, WORK_VALUES = 1 << 21, 1 << 16  # how many are in memory, and in the cache
 
@@ -62,9 +64,22 @@ def variances(chains: Floats) -> tuple[Floats, Floats]:
     return within, within * (draws - 1) / draws + chains.mean(axis=2).var(axis=1, ddof=1)
 
 
-def rhat(chains: Floats) -> Floats:
-    within, total = variances(chains)
-    return np.sqrt(total / within)
+def populations(walkers: int) -> list[Ints]:
+    return np.array_split(np.arange(walkers), walkers if walkers <= FEW_WALKERS else POPULATIONS)
+
+
+def by_population(values: np.ndarray) -> Floats:
+    """Each one's mean of some (steps, walkers) values."""
+    return np.array([values[:, own].mean(axis=(0, 1)) for own in populations(values.shape[1])])
+
+
+def rhat(halves: Floats) -> Floats:
+    """The chains are the first half of each walker, and then the second half of each."""
+    walkers = halves.shape[1] // 2
+    groups = [halves[:, own + first] for first in (0, walkers) for own in populations(walkers)]
+    within = np.mean([group.var(axis=(1, 2), ddof=1) for group in groups], axis=0)
+    between = np.var([group.mean(axis=(1, 2)) for group in groups], axis=0, ddof=1)
+    return np.asarray(np.sqrt(1 - 1 / groups[-1][0].size + between / within))
 
 
 def ess(chains: Floats) -> Floats:
@@ -83,6 +98,11 @@ def ess(chains: Floats) -> Floats:
     last = rho[np.arange(len(rho)), 2 * kept.sum(axis=1)]
     tau = 2 * (np.minimum.accumulate(pairs, axis=1) * kept).sum(axis=1) - 1 + np.maximum(last, 0)
     return count * draws / np.maximum(tau, 1 / np.log10(count * draws))
+
+
+def mean_error(values: Floats) -> float:
+    """The standard error of the mean of some (steps, walkers) values."""
+    return float(values.std() / np.sqrt(ess(values.T[None])[0])) if values.std() else 0.0
 
 
 def describe(chain: Floats, periods: Floats) -> Statistics:

@@ -100,14 +100,15 @@ class Driver:
 
     def is_done(self) -> bool:
         steps = self.checkpoint.steps
-        return steps >= self.goal.steps or (steps == next_check(steps) and self.has_converged())
+        is_due = steps == next_check(steps, self.sampler.walkers)
+        return steps >= self.goal.steps or (is_due and self.has_converged())
 
     def has_converged(self) -> bool:
         checkpoint, history = self.checkpoint, self.store.history
         if self.judged_at != checkpoint.steps:
             with self.timing("checking"):
                 met = self.rule.is_met(history)
-                checkpoint.objections = self.sampler.objections(history) if met else []
+                checkpoint.objections = self.sampler.objections(history)
             checkpoint.converged = met and not checkpoint.objections
             self.judged_at = checkpoint.steps
         return checkpoint.converged
@@ -116,7 +117,7 @@ class Driver:
         checkpoint = self.checkpoint
         checkpoint.status, checkpoint.converged = "running", False
         checkpoint.results, checkpoint.statistics = {}, {}
-        pause = min(next_check(checkpoint.steps + 1), self.goal.steps)
+        pause = min(next_check(checkpoint.steps + 1, self.sampler.walkers), self.goal.steps)
         steps = int(min(self.block, pause - checkpoint.steps))
         start = time.monotonic()
         with self.timing("sampling" if self.sampler.stage == "sampling" else "warm_up"):
@@ -167,7 +168,7 @@ class Driver:
         self.store.finish(checkpoint)
 
     def show_progress(self) -> None:
-        steps, found = self.checkpoint.steps, self.rule.latest
+        steps, walkers, found = self.checkpoint.steps, self.sampler.walkers, self.rule.latest
         if not steps:
             self.progress.show(0.0, self.sampler.stage)
             return
@@ -176,7 +177,7 @@ class Driver:
             text += f", ESS {np.min(found['ess']):.0f} of {self.goal.ess:.0f}"
             text += f", R-hat {np.max(found['rhat']):.3f}"
             factor = diagnostics.shortfall(found, self.goal.ess).max()
-            needed = min(needed, max(self.judged_at * factor, next_check(steps)))
+            needed = min(needed, max(self.judged_at * factor, next_check(steps, walkers)))
         text += "".join(f"; {objection}" for objection in self.checkpoint.objections)
         left = (needed - steps) * self.step_seconds
         self.progress.show(steps / needed, text, left if isfinite(left) else None)

@@ -49,7 +49,8 @@ def converge(sampler: Sampler, pool: Pool, ess: float, most_steps: int) -> State
     history, rule, converged = HeldSteps({}), StoppingRule(describer, pool), False
     accepted = 0
     while history.steps < most_steps and not converged:
-        if draws := sampler.advance(next_check(history.steps + 1) - history.steps):
+        pause = next_check(history.steps + 1, sampler.walkers)
+        if draws := sampler.advance(pause - history.steps):
             for name, rows in draws.stored().items():
                 history.arrays[name] = np.concatenate([history.arrays.get(name, rows[:0]), rows])
             accepted += draws.accepted.sum()

@@ -1,4 +1,4 @@
-"""Estimates of each mode's shape from the positions, forces and walls that chains met in it."""
+"""Estimates of each component's shape from the positions, forces and walls that chains met in it."""
 
 from math import sqrt
 from typing import NamedTuple
@@ -7,8 +7,11 @@ import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
 from hpc_lens.eigen import map_eigenvalues
-from hpc_lens.sampling.hamiltonian import Tuning
+from hpc_lens.sampling.reference import Tuning
 from hpc_lens.sampling.target import offset
+
+NARROWINGS = np.linspace(0, 0.25, 6)
+SPARE = 0.2  # of the reference is shared equally, for the modes that a round has undersampled
 
 
 class Trail(NamedTuple):
@@ -29,7 +32,7 @@ def _lengths(rows: Floats) -> Floats:
 
 
 def _shape(trail: Trail, centre: Floats, factor: Floats, step: float, circular: Bools) -> tuple:
-    """One mode's entries in a `Tuning`, from its part of a trail and its present ones.
+    """One component's entries in a `Tuning`, from its centre on, given its part of a trail.
 
     The inverse mass matrix lies a third of the way, geometrically, from the positions' covariance
     to the inverse of the forces'. The two agree for a Gaussian, where their errors partly cancel.
@@ -54,25 +57,28 @@ def _shape(trail: Trail, centre: Floats, factor: Floats, step: float, circular: 
     trust = 1 / (1 + (2.5 * size / count) ** 4)  # that these values are more than noise
     change = root @ axes * values ** (0.08 * trust - 0.25)
 
-    spread = np.linalg.cholesky(factor @ covariance @ factor.T)
+    # So the reference also goes as far that way as makes its log ratio to the target steadiest.
+    squares = np.linalg.solve(root @ axes, (away - mean).T).T ** 2
+    ratios = trail.log_densities + (squares @ values[:, None] ** (2 * NARROWINGS)).T / 2
+    cover = factor @ root @ axes * values ** -NARROWINGS[ratios.var(axis=1).argmin()]
+    spread = np.linalg.cholesky(cover @ cover.T)
     longest = values.max() ** (0.17 * trust)  # a quarter of the slowest oscillation, over pi / 2
     strongest = 1.5 * max(float(np.median(_lengths(forces @ change))), sqrt(size)) + 2
     return centre + factor @ mean, spread, factor @ change, step, longest, strongest
 
 
-def reshape(tuning: Tuning, trail: Trail, mode: Ints, circular: Bools) -> Tuning:
-    """A better tuning, given the mode of each point of a trail, or -1 to leave it out."""
-    shapes = [
-        _shape(Trail(*(part[mode == label] for part in trail)), centre, factor, step, circular)
-        for label, (centre, _, factor, step, *_) in enumerate(zip(*tuning, strict=True))
-    ]
-    return Tuning(*map(np.array, zip(*shapes, strict=True)))
+def reshape(tuning: Tuning, trail: Trail, label: Ints, circular: Bools) -> Tuning:
+    """A better tuning, given the component of each point of a trail, or -1 to leave it out."""
+    counts, shapes = np.bincount(label[label >= 0], minlength=len(tuning.step)), []
+    for k, (_, *old) in enumerate(zip(*tuning, strict=True)):
+        own = Trail(*(part[label == k] for part in trail))
+        shapes.append(_shape(own, old[0], *old[2:4], circular) if counts[k] > 2 else old)
+    weight = (1 - SPARE) * counts / counts.sum() + SPARE / len(counts)
+    return Tuning(weight, *map(np.array, zip(*shapes, strict=True)))
 
 
-def memory(tuning: Tuning, positions: Floats, mode: Ints, circular: Bools) -> float:
-    """The autocorrelation time within modes, in steps of a trail, of all but the slowest few
-    coordinates. A chain's mean has memory / steps of the variance."""
-    widths = np.linalg.norm(tuning.spread, axis=2)
-    away = offset(positions, tuning.centre[mode], circular) / widths[mode]
-    means, free = away.mean(axis=0)[mode[0] >= 0], (mode[0] >= 0).sum() - len(np.unique(mode[0]))
-    return float(len(positions) * np.quantile((means**2).sum(axis=0) / max(free, 1), 0.95))
+def memory(away: Floats) -> float:
+    """The autocorrelation time of all but the slowest few coordinates of some (steps, chains)
+    offsets. A chain's mean has memory / steps of the variance."""
+    between = away.mean(axis=0).var(axis=0, ddof=1) / (away.var(axis=(0, 1)) + 1e-300)
+    return float(len(away) * np.quantile(between, 0.95))

@@ -3,7 +3,7 @@
 A walker's blob is its target's `describe`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import emcee
@@ -11,7 +11,7 @@ import numpy as np
 
 from hpc_lens.arrays import Bools
 from hpc_lens.sampling.protocol import stream
-from hpc_lens.sampling.warmup import SAMPLING
+from hpc_lens.sampling.search import SAMPLING
 
 
 class StretchMove(emcee.moves.StretchMove):
@@ -27,19 +27,20 @@ class StretchMove(emcee.moves.StretchMove):
         return super().propose(model._replace(random=random), state)
 
 
-class HamiltonianMove(emcee.moves.Move):
-    """Walkers are independent, so one task takes a walker through `steps` steps, and the move
-    hands them to emcee one at a time."""
+class TemperedMove(emcee.moves.Move):
+    """Walkers are independent, so one task takes a walker and its ladder through a block of steps,
+    and the move hands them to emcee one at a time."""
 
-    def __init__(self, walk: Callable[[tuple], tuple], seed: int, steps: range) -> None:
-        self.walk, self.seed, self.steps = walk, seed, steps
+    def __init__(self, walk: Callable[[tuple], tuple], repeats: int, ladders: Iterable) -> None:
+        self.walk, self.repeats, self.ladders = walk, repeats, ladders
         self.ahead: Any = None
 
     def propose(self, model: Any, state: emcee.State) -> tuple[emcee.State, Bools]:
         if self.ahead is None:
-            walkers = enumerate(zip(state.coords, state.log_prob, state.blobs, strict=True))
-            tasks = [(self.seed, walker, self.steps, *now) for walker, now in walkers]
-            paths = zip(*model.map_fn(self.walk, tasks), strict=True)
-            self.ahead = zip(*(np.stack(path, axis=1) for path in paths), strict=True)
+            walkers = zip(state.coords, state.log_prob, state.blobs, self.ladders, strict=True)
+            tasks = [(w, self.repeats, *now, *own) for w, (*now, own) in enumerate(walkers)]
+            paths, self.ladders = zip(*model.map_fn(self.walk, tasks), strict=True)
+            columns = (np.stack(column, axis=1) for column in zip(*paths, strict=True))
+            self.ahead = zip(*columns, strict=True)
         coords, log_prob, blobs, accepted = next(self.ahead)
         return emcee.State(coords, log_prob=log_prob, blobs=blobs), accepted

@@ -1,20 +1,26 @@
-"""From the prior to the modes: least squares from many starts, then ascent of the true density."""
+"""The reference's first guess: Laplace's approximation at the peaks that draws of the prior lead
+to, as in multi-path Pathfinder (Zhang et al. 2022). Least squares comes first, as it has no walls."""
 
 from functools import partial
 
 import numpy as np
 
 from hpc_lens.arrays import Floats
+from hpc_lens.sampling.batching import Batched
+from hpc_lens.sampling.components import NEGLIGIBLE
 from hpc_lens.sampling.optimise import climb, descend, jacobian
+from hpc_lens.sampling.protocol import Pool, Shared, State, stream
 from hpc_lens.sampling.target import Target, offset
 
-STARTS, MOST_ROUNDS = 8, 24
-WORTH_A_WALKER = 12.0  # how far a mode's log density may be below the best
-RIDGE = 100.0  # in chi2
+SEARCH, ROUNDS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of their random streams
+
+STARTS, MOST_STARTS = 8, 512
+SCREENED = 1, 1, 16, 64  # draws of the prior, of which the best is a start
+EFFORT = 25_000  # starts x coordinates x residuals that are always spent: a second or two
+AGREEING, PATIENCE = 3, 64  # starts that must reach the best peak, unless so many have been tried
+APART = 6.0  # standard deviations, between peaks
 SOFTENINGS = (0.5, 0.15, 0.04)
 ATTEMPTS = 9  # to get inside the walls
-UNSEEN = 0.005  # of the prior, which may lead to peaks that no start has reached
-EFFORT = 150_000  # starts x coordinates x residuals spent on that: a few seconds
 MOST_FITTED = 400  # coordinates; least squares on more would cost more than the sampling
 
 
@@ -61,89 +67,94 @@ def _get_inside(target: Target, u: Floats) -> Floats:
     return nearest
 
 
-def explore(
-    target: Target, rng: np.random.Generator, number: int, parent: Floats | None
-) -> tuple[Floats, float]:
-    """One start and its log density: from the prior, or from an earlier result, partly redrawn."""
-    u = target.draw_unit(rng)
-    if parent is not None:
-        first, length = rng.integers(target.primary.sum()), rng.integers(3, 14)
-        redrawn = (np.arange(len(u)) - first) % target.primary.sum() < length
-        u = np.where(redrawn, u, parent + 0.1 * rng.standard_normal(len(u)))
-    # The softest fit gets home most often, but always to the same mode.
-    u = approach(target, u * target.primary, SOFTENINGS[number % 4 > 0 :])
-    return peak_near(target, u)
-
-
-def peak_near(target: Target, u: Floats) -> tuple[Floats, float]:
+def explore(shared: Shared[Target], task: tuple) -> tuple[Floats, float, float]:
+    """From a given point, or else from a draw of the prior: a peak, its log density, and roughly
+    the logarithm of its mass."""
+    (rng, number, u), target = task, shared.get()
+    if u is None:
+        # The best of several draws finds a needle more often, and a single one any broad basin.
+        draws = [target.draw_unit(rng) * target.primary for _ in range(rng.choice(SCREENED))]
+        # The softest fit gets home most often, but always to the same mode.
+        softenings = SOFTENINGS[number % 4 > 0 :]
+        costs = [np.square(target.residuals(draw, softenings[0])).sum() for draw in draws]
+        u = approach(target, draws[np.nan_to_num(costs, nan=np.inf).argmin()], softenings)
     if not target.log_density(u) > -np.inf:
-        return u, -np.inf
-    return climb(target.gradient, u, curvature_factor(target, u))
+        return u, -np.inf, -np.inf
+    factor = curvature_factor(target, u)
+    u, height = climb(target.gradient, u, factor)
+    return u, height, height + np.linalg.slogdet(factor)[1]
 
 
-def _ridge_between(target: Target, a: Floats, b: Floats) -> bool:
-    """Whether even the smoothest stand-in is far worse on the way from a to b than at either."""
-    way = offset(b, a, target.circular)
-    costs = [np.sum(target.residuals(a + part * way, 1.0) ** 2) for part in (0, 1, 0.31, 0.57)]
-    return bool(max(costs[2:]) > max(costs[:2]) + RIDGE)
+def _scatter(shared: Shared[Target], task: tuple) -> tuple[Floats, float]:
+    """The fit to data and a prior that are both perturbed by their errors, which is nearly a draw
+    of the posterior (randomised maximum likelihood; Oliver, He & Reynolds 1996)."""
+    (rng, u), target = task, shared.get()
+    noise = rng.standard_normal(len(target.residuals(u, 1.0)))
+    u = descend(lambda u: target.residuals(u, SOFTENINGS[-1]) - noise, u, np.arange(len(u)), 60, 0.01)
+    return u, target.log_density(u)
 
 
-def _unseen(values: Floats) -> float:
-    """The expected share of starts that would end on a new peak (Boender & Rinnooy Kan 1987)."""
-    peaks = 1 + np.count_nonzero(np.diff(np.sort(values[np.isfinite(values)])) > 0.1)
-    return peaks * (peaks + 1) / (len(values) * (len(values) - 1))
+class NoStartError(Exception):
+    """No start ended inside the walls."""
 
 
-def is_settled(target: Target, ends: Floats, values: Floats) -> bool:
-    """Whether to stop searching, given where each start so far ended and its log density there."""
-    best, rounds = values.max(initial=-np.inf), len(values) // STARTS
-    if best == -np.inf:
-        return rounds >= MOST_ROUNDS // 3
-    if len(values) < min(target.primary.sum() / 2, 4 * STARTS):  # a rich model hides more modes
-        return False
-    if rounds >= MOST_ROUNDS:
-        return True
-    spent = len(values) * target.primary.sum() * len(target.residuals(ends[0], 1.0))
-    if spent < EFFORT and _unseen(values) > UNSEEN:
-        return False
-    near = values > best - 1.5
-    news = int(np.argmax(near))
-    # A symmetry, such as two halos with the same priors, makes equal peaks in different places.
-    twins = np.flatnonzero(values > best - 0.05)
-    for count, index in enumerate(twins[1:], 1):
-        apart = offset(ends[twins[:count]], ends[index], target.circular)
-        if np.abs(apart).max(axis=1).min() > 0.2:
-            news = index
-    basins: list[Floats] = []
-    for index in np.flatnonzero(values > best - 3):
-        if all(_ridge_between(target, ends[index], other) for other in basins):
-            news = max(news, int(index)) if basins else news
-            basins.append(ends[index])
-    return rounds - 1 - news // STARTS >= (2 if near.sum() >= 4 else 5)
+class Search:
+    """`state` holds each start's end, the log density `found` there, and its `masses`."""
 
+    def __init__(
+        self, pool: Pool, target: Shared[Target], seed: int, walkers: int, state: State
+    ) -> None:
+        self.pool, self.shared, self.seed, self.state = pool, target, seed, state
+        self.target = own = target.get()
+        size, primary = len(own.circular), int(own.primary.sum())
+        # A rich model hides more modes, and a cheap one can afford to look for narrow ones.
+        effort = primary * len(own.residuals(np.zeros(size), 1.0))
+        self.least = max(min(primary // 2, 4 * STARTS), min(EFFORT // effort, MOST_STARTS))
+        self.batch = max(STARTS, walkers, self.least // 4)
+        if "found" not in state:
+            state.update(ends=np.empty((0, size)), found=np.empty(0), masses=np.empty(0))
 
-def choose_parent(values: Floats, rng: np.random.Generator) -> int | None:
-    """After the first rounds, most starts vary one of the best results."""
-    found = int(np.isfinite(values).sum())
-    if len(values) < 2 * STARTS or not found or rng.random() < 0.3:
-        return None
-    return int(np.argsort(-values)[min(rng.geometric(0.4), found) - 1])
+    @property
+    def stage(self) -> str:
+        return f"searching, {len(self.state['found'])} starts"
 
+    def advance(self, points: Floats | None = None) -> bool:
+        """One more batch of starts, or else these points. Returns whether that is enough."""
+        state, first = self.state, len(self.state["found"])
+        starts = enumerate([None] * self.batch if points is None else points, first)
+        tasks = [(stream(self.seed, SEARCH, number), number, u) for number, u in starts]
+        results = Batched(self.pool, 4).map(partial(explore, self.shared), tasks)
+        for name, values in zip(("ends", "found", "masses"), zip(*results, strict=True), strict=True):
+            state[name] = np.concatenate([state[name], values])
+        found, patient = state["found"], len(state["found"]) < max(PATIENCE, 2 * self.least)
+        if found.max() == -np.inf and not (patient and points is None):
+            raise NoStartError(state["ends"])
+        # Within one mode, the log density scatters by about sqrt(size / 2).
+        near = found > found.max() - 1 - np.sqrt(len(self.target.circular) / 2)
+        agreed = near.sum() >= AGREEING or not patient
+        return points is not None or (agreed and len(found) >= self.least)
 
-def distinct_modes(
-    target: Target, ends: Floats, values: Floats, most: int
-) -> tuple[Floats, Floats]:
-    """The best results that lie apart from each other, and the curvature factor of each."""
-    centres: list[Floats] = []
-    factors: list[Floats] = []
-    for index in np.argsort(-values):
-        if values[index] < values.max() - WORTH_A_WALKER or len(centres) == most:
-            break
-        distances = [
-            np.linalg.norm(np.linalg.solve(factor, offset(ends[index], centre, target.circular)))
-            for centre, factor in zip(centres, factors, strict=True)
-        ]
-        if min(distances, default=np.inf) > 6:
-            centres.append(ends[index])
-            factors.append(curvature_factor(target, ends[index]))
-    return np.array(centres), np.array(factors)
+    def peaks(self, most: int) -> tuple[Floats, Floats]:
+        """The heaviest ends that lie apart from each other, and the curvature factor of each."""
+        masses = self.state["masses"]
+        order = np.argsort(-masses, kind="stable")[: np.sum(masses > masses.max() - NEGLIGIBLE)]
+        return self._distinct([], [], self.state["ends"][order], most)
+
+    def along_ridges(self, peaks: Floats, factors: Floats, most: int) -> tuple[Floats, Floats]:
+        """Those, and then places on their ridges that their Gaussians do not reach."""
+        tasks = [(stream(self.seed, ROUNDS, n), peaks[n % len(peaks)]) for n in range(3 * most)]
+        ends, heights = zip(*Batched(self.pool).map(partial(_scatter, self.shared), tasks), strict=True)
+        lowest = np.resize([*map(self.target.log_density, peaks)], len(ends)) - NEGLIGIBLE
+        return self._distinct([*peaks], [*factors], np.array(ends)[heights > lowest], most)
+
+    def _distinct(
+        self, centres: list[Floats], factors: list[Floats], ends: Floats, most: int
+    ) -> tuple[Floats, Floats]:
+        for index in range(most):
+            if index == len(centres) and len(ends):
+                centres.append(ends[0])
+                factors.append(curvature_factor(self.target, ends[0]))
+            if index < len(centres):
+                away = offset(ends, centres[index], self.target.circular)
+                ends = ends[np.linalg.norm(np.linalg.solve(factors[index], away.T), axis=0) > APART]
+        return np.array(centres), np.array(factors)

@@ -61,9 +61,6 @@ class Target(Density, Protocol):
     def residuals(self, u: Floats, softening: float) -> Floats:
         """A least-squares stand-in without walls: smooth at softening 1, and faithful near 0."""
 
-    def landmarks(self, u: Floats) -> Floats:
-        """Smooth functions of u, at whose zeros the density may have thin barriers."""
-
     def unmet(self, u: Floats) -> Bools:
         """Which residuals would have to shrink for u to be inside the walls."""
 

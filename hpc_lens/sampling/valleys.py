@@ -5,7 +5,8 @@ from itertools import combinations
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
-from hpc_lens.sampling.hamiltonian import Tuning, discriminant, likeliest_modes
+from hpc_lens.sampling.components import discriminant
+from hpc_lens.sampling.reference import Reference, Tuning
 from hpc_lens.sampling.target import offset
 
 VALLEY = 1.5  # in log density: the least depth between two modes
@@ -13,13 +14,10 @@ BINS = 60
 BLUR = np.exp(-(np.arange(-5, 6) ** 2) / 4.5)
 
 
-def separate(draws: Floats, tuning: Tuning, circular: Bools, lines: Floats) -> tuple[Ints, Ints]:
-    """Each draw's piece, which one Gaussian should fit, and its mode, which may hold several.
-
-    The pieces are the tuning's modes, cut wherever a column of `lines` has a deep valley. Its rows
-    are the draws'.
-    """
-    piece = likeliest_modes(tuning, draws, circular)
+def separate(draws: Floats, tuning: Tuning, circular: Bools, lines: Floats) -> Ints:
+    """Each draw's mode: components are joined unless a valley parts them, and then cut wherever a
+    column of `lines` has one. Its rows are the draws'."""
+    piece = Reference(tuning, circular).likeliest(draws)
     mode = piece.copy()
     for a, b in combinations(np.unique(piece), 2):
         away = offset(draws[np.isin(piece, (a, b))], tuning.centre[b], circular)
@@ -33,17 +31,10 @@ def separate(draws: Floats, tuning: Tuning, circular: Bools, lines: Floats) -> t
         ]
         depth, place, column = max(valleys, default=(0.0, 0.0, 0))
         if depth > VALLEY:
-            beyond = own[lines[own, column] > place]
-            mode[beyond], piece[beyond] = mode.max() + 1, piece[beyond] + piece.max() + 1
+            mode[own[lines[own, column] > place]] = mode.max() + 1
         else:
             label += 1
-    return piece, mode
-
-
-def depths(heights: Floats) -> Floats:
-    """How far each height lies below the lower of the highest ones on its two sides."""
-    left, right = np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1]
-    return np.asarray(np.minimum(left, right) - heights)
+    return mode
 
 
 def _deepest_valley(values: Floats, least: float) -> tuple[float, float]:
@@ -51,6 +42,8 @@ def _deepest_valley(values: Floats, least: float) -> tuple[float, float]:
     counts, edges = np.histogram(values, BINS)
     density, below = np.convolve(counts, BLUR, "same"), np.cumsum(counts)
     # One more draw everywhere keeps chance gaps in a thin tail from counting.
-    depth = depths(np.log1p(density))
+    heights = np.log1p(density)
+    left, right = np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1]
+    depth = np.minimum(left, right) - heights
     depth[np.minimum(below, len(values) - below) < least * len(values)] = 0.0
     return float(depth.max()), float(edges[np.argmax(depth) + 1])

@@ -4,15 +4,12 @@ from math import log
 
 import numpy as np
 
-from hpc_lens.arrays import Bools, Floats
-from hpc_lens.sampling.bias import Biased
-from hpc_lens.sampling.hamiltonian import Point, point_at, transition
-from hpc_lens.sampling.mirror import reflect
+from hpc_lens.arrays import Floats
+from hpc_lens.sampling.hamiltonian import point_at
 from hpc_lens.sampling.protocol import Shared, stream
+from hpc_lens.sampling.search import SAMPLING
 from hpc_lens.sampling.target import Density
-from hpc_lens.sampling.warmup import SAMPLING, Guide
-
-LONGEST_EXCURSION = 2000  # transitions between two kept points
+from hpc_lens.sampling.tempering import Guide, Ladder
 
 
 def score(shared: Shared[Density], u: Floats) -> tuple[float, Floats]:
@@ -28,53 +25,39 @@ def score_one_turn(shared: Shared[Density], centre: Floats, u: Floats) -> tuple[
     return score(shared, u)
 
 
-def _travel(
-    field: Biased, guide: Guide, point: Point, count: int, rng: np.random.Generator
-) -> tuple[Point, bool]:
-    """Make transitions until `count` points are kept. Returns the last, and whether any moved.
-
-    An excursion that lasts too long is rejected. Its reverse is as long, so the chain stays exact.
-    """
-    start = point
-    for _ in range(count):
-        end = point
-        for _ in range(LONGEST_EXCURSION):
-            if len(guide.mirror.normal) and rng.random() < 0.6:
-                end = reflect(field, guide.mirror, end, rng)[0]
-            else:
-                end = transition(field, guide.tuning, end, rng)[0]
-            if field.keeps(end.u, rng):
-                point = end
-                break
-    return point, point is not start
-
-
-def disperse(shared: Shared[Density], guide: Shared[Guide], task: tuple) -> Floats:
-    (rng, u, count), field = task, Biased(shared.get(), guide.get().bias)
-    return _travel(field, guide.get(), point_at(field, u), count, rng)[0].u
+def disperse(shared: Shared[Density], guide: Shared[Guide], task: tuple) -> tuple:
+    """Steps that the chain does not keep. Returns what the ladder `saved`."""
+    rng, positions, fresh, steps = task
+    ladder = Ladder(shared.get(), guide.get(), positions, fresh)
+    for number in steps:
+        ladder.step(number, rng)
+    return ladder.saved()
 
 
 def walk(
-    shared: Shared[Density], guide: Shared[Guide], repeats: int, task: tuple
-) -> tuple[Floats, Floats, Floats, Bools]:
-    """Consecutive steps of one walker: its positions, log densities, blobs and acceptances.
+    shared: Shared[Density], guide: Shared[Guide], seed: int, steps: range, task: tuple
+) -> tuple:
+    """Consecutive steps of one walker: its positions, log densities, blobs and acceptances; and
+    then what `disperse` returns.
 
-    A step is `repeats` kept points. They are a reversible chain, so their end is a valid proposal
-    for a target's `exact` density, accepted by the change in its ratio to the one that they sample.
+    A costly `exact` density is one more rung, which moves only by swapping with the ladder's top.
+    The ladder takes several steps for each such swap.
     """
-    seed, walker, steps, u, log_density, blob = task
-    target, field, rows = shared.get(), Biased(shared.get(), guide.get().bias), []
-    calls, point = target.calls, point_at(field, u)
-    target.calls = calls  # or the count would depend on how the steps are divided into tasks
+    walker, repeats, u, log_density, blob, positions, fresh = task
+    target, rows = shared.get(), []
+    ladder = Ladder(target, guide.get(), positions, fresh)
     for step in steps:
         rng = stream(seed, SAMPLING, step, walker)
-        end, moved = _travel(field, guide.get(), point, repeats, rng)
-        proposed = own = end.log_density - field.lift(end.u)
+        for number in range(step * repeats, (step + 1) * repeats):
+            ladder.step(number, rng)
+        top = ladder.rungs[-1].point
+        moved, proposed = bool((top.u != u).any()), top.log_density
         if moved and target.exact:
-            proposed = target.exact(end.u)
-            odds = (proposed - own) - (log_density - point.log_density + field.lift(point.u))
-            moved = log(1 - rng.random()) < odds
+            here, proposed = point_at(target, u), target.exact(top.u)
+            odds = (proposed - top.log_density) - (log_density - here.log_density)
+            if moved := log(1 - rng.random()) < odds:
+                ladder.rungs[-1] = ladder.replica(here, False)
         if moved:
-            point, log_density, blob = end, proposed, target.describe(end.u)
-        rows.append((point.u, log_density, blob, moved))
-    return tuple(map(np.array, zip(*rows, strict=True)))  # type: ignore[return-value]
+            u, log_density, blob = top.u, proposed, target.describe(top.u)
+        rows.append((u, log_density, blob, moved))
+    return tuple(map(np.array, zip(*rows, strict=True))), ladder.saved()

@@ -1,56 +1,36 @@
-"""From the prior to tuned chains in the posterior, in short pieces that can each be saved.
+"""From the search's peaks to tuned ladders, in short pieces that can each be saved.
 
-The search comes first. Then chains run in each good mode, in windows of growing length, and each
-window sets the next one's coordinates and metric. Modes that prove to be one are merged, and
-those without mass are dropped. Where jumps fail, a bias grows between the modes. Nothing adapts
-after the warm-up.
+It runs in rounds of growing length. Each sets the next one's coordinates, reference and metrics,
+while the step sizes and the betas adapt from piece to piece. In the first rounds a chain keeps to
+one peak and has no ladder. Nothing adapts after the warm-up.
 """
 
 from functools import partial
 from math import ceil
-from typing import NamedTuple
 
 import numpy as np
 
 from hpc_lens.arrays import Floats, Ints
-from hpc_lens.sampling import search
-from hpc_lens.sampling.bias import Bias, Biased
-from hpc_lens.sampling.hamiltonian import Tuning
+from hpc_lens.sampling import components
 from hpc_lens.sampling.metric import Trail, memory, reshape
-from hpc_lens.sampling.mirror import Mirror, find_mirror
-from hpc_lens.sampling.modes import are_all_linked, merge, place_chains, travel
 from hpc_lens.sampling.protocol import Pool, Shared, State, stream
+from hpc_lens.sampling.reference import Tuning
+from hpc_lens.sampling.search import DISPERSAL, ROUNDS, SEARCH, Search
 from hpc_lens.sampling.step_size import better_step, try_steps
 from hpc_lens.sampling.straightening import straighten
-from hpc_lens.sampling.target import Target
-from hpc_lens.sampling.warp import Warp, Warped
-
-SEARCH, WINDOWS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of their random streams
+from hpc_lens.sampling.target import Target, offset
+from hpc_lens.sampling.tempering import RATIOS, Guide, schedule
+from hpc_lens.sampling.warp import Warp
 
 LEAPS_PER_PIECE = 1500
-MOST_WINDOWS, LEAPS_PER_CHAIN = 9, 25_000  # past either, the warm-up ends even if it mixes badly
-MOST_MODES = 8
-SLUGGISH = 10  # steps of memory, from which a barrier is looked for
-MOST_KEPT = 4000  # draws of one window
+PLAIN_ROUNDS, MOST_ROUNDS = 2, 9
+PATIENCE = 200_000  # gradients, after which five rounds are enough even if the chains mix badly
+INDEPENDENT = 100  # draws that the last round should hold
+MOST_KEPT = 4000  # draws of one round
 MOST_WARPED = 120  # coordinates; with more, only the primary ones are
-
-
-class Guide(NamedTuple):
-    tuning: Tuning
-    bias: Bias
-    mirror: Mirror
-
-
-class NoStartError(Exception):
-    """No start of the search ended inside the walls."""
-
-
-def _explore(target: Shared[Target], task: tuple) -> tuple[Floats, float]:
-    return search.explore(target.get(), *task)
-
-
-def _climb(target: Shared[Target], u: Floats) -> tuple[Floats, float]:
-    return search.peak_near(target.get(), u)
+SLUGGISH = 30  # steps of memory, from which sweeps may cost as much as the target's trajectories
+LEAST_EFFORT, LONGEST_PERIOD = 0.25, 6
+FIRST_BETAS = np.array([0.0, 0.05, 0.3, 1.0])
 
 
 class WarmUp:
@@ -62,29 +42,17 @@ class WarmUp:
         self.shared, self.target, self.seed, self.least_chains = target, target.get(), seed, chains
         self.size = len(self.target.circular)
         self.pool, self.state = pool, state
-        if "phase" not in state:
-            state.update(phase=np.array(SEARCH), ends=np.empty((0, self.size)), found=np.empty(0))
+        self.search = Search(pool, target, seed, chains, state)
+        state.setdefault("phase", np.array(SEARCH))
 
     @property
     def phase(self) -> int:
         return int(self.state["phase"])
 
     @property
-    def chains(self) -> int:
-        return len(self.state["mode"])
-
-    @property
-    def tuning(self) -> Tuning:
-        return Tuning(*(self.state[name] for name in Tuning._fields))
-
-    @property
-    def bias(self) -> Bias:
-        return Bias(*(self.state[name] for name in Bias._fields))
-
-    @property
     def guide(self) -> Guide:
-        """All that the walkers need, once the warm-up has ended."""
-        return Guide(self.tuning, self.bias, Mirror(*(self.state[name] for name in Mirror._fields)))
+        tuning = Tuning(*(self.state[name] for name in Tuning._fields))
+        return Guide(tuning, self.state["betas"], self.state["period"])
 
     @property
     def warp(self) -> Warp:
@@ -92,156 +60,146 @@ class WarmUp:
 
     def describe(self) -> str:
         if self.phase == SEARCH:
-            return f"searching, {len(self.state['found'])} starts"
-        return f"warm-up, window {int(self.state['window']) + 1}"
+            return self.search.stage
+        return f"warm-up, round {int(self.state['round']) + 1}"
 
-    def advance(self) -> None:
-        if self.phase == SEARCH:
-            self._search()
-        else:
+    def advance(self, starts: Floats | None = None) -> None:
+        """Any `starts` take the place of the search's draws."""
+        if self.phase > SEARCH:
             self._run_piece()
-
-    def _search(self) -> None:
-        state, first = self.state, len(self.state["found"])
-        tasks = []
-        for start in range(first, first + search.STARTS):
-            rng = stream(self.seed, SEARCH, start)
-            parent = search.choose_parent(state["found"], rng)
-            tasks.append((rng, start, None if parent is None else state["ends"][parent]))
-        results = self.pool.map(partial(_explore, self.shared), tasks)
-        ends = np.vstack([state["ends"], *(end for end, _ in results)])
-        found = np.append(state["found"], [value for _, value in results])
-        settled = search.is_settled(self.target, ends, found)
-        if settled and found.max() == -np.inf:
-            raise NoStartError(ends)
-        state.update(ends=ends, found=found)
-        if settled:
+        elif self.search.advance(starts):
             self._start_chains()
 
-    def start_at(self, points: Floats) -> None:
-        """Take the peaks that these points lead to, in place of a search."""
-        ends, found = zip(*self.pool.map(partial(_climb, self.shared), points), strict=True)
-        self.state.update(ends=np.array(ends), found=np.array(found))
-        self._start_chains()
-
     def _start_chains(self) -> None:
-        state = self.state
-        peaks, factors = search.distinct_modes(
-            self.target, state["ends"], state["found"], MOST_MODES + 1
-        )
-        state["more_modes"] = np.array(len(peaks) > MOST_MODES)
-        peaks, factors = peaks[:MOST_MODES], factors[:MOST_MODES]
-        mode = np.arange(max(self.least_chains, 2 * len(peaks))) % len(peaks)
-        state.update(
-            Bias.between(peaks, np.linalg.norm(factors, axis=2), self.target.circular)._asdict(),
-            warp=Warp.none(self.size).slopes,
-            phase=np.array(WINDOWS),
-            walker=peaks[mode],
-            mode=mode,
-            leaps=np.array(0),
-        )
+        most = components.most_components(self.size)
+        peaks, factors = self.search.peaks(most + 1)
+        self.state["more_modes"] = np.array(len(peaks) > most)
+        if self.size <= components.FEW:
+            peaks, factors = self.search.along_ridges(peaks, factors, most)
+        count = min(len(peaks), most)
+        home = np.arange(max(self.least_chains, 2 * count)) % count
         step, strongest = 0.5 * self.size**-0.25, 3 * np.sqrt(self.size) + 3
-        guesses = np.outer([step, 1.5, strongest], np.ones(len(peaks)))
-        self._open_window(0, Tuning(peaks, factors, factors, *guesses))
-
-    def _open_window(self, window: int, tuning: Tuning) -> None:
-        self.state.update(tuning._asdict(), window=np.array(window), done=np.array(0))
+        weight, *guesses = np.outer([1, step, 1.5, strongest], np.ones(len(peaks)))
+        self.state.update(
+            Tuning(weight, peaks, factors, factors, *guesses).only(home[:count])._asdict(),
+            warp=Warp.none(self.size).slopes,
+            betas=np.ones(1),
+            period=np.array(1),
+            ladders=peaks[home, None],
+            fresh=np.zeros((len(home), 1), bool),
+            home=home,
+            phase=np.array(ROUNDS),
+            **dict.fromkeys(("round", "done", "spent"), np.array(0)),
+        )
+        # A curvature factor is not triangular.
+        self.state["spread"] = np.linalg.cholesky(factors @ factors.transpose(0, 2, 1))[:count]
 
     def _run_piece(self) -> None:
-        state, tuning = self.state, self.tuning
-        window, done, modes = int(state["window"]), int(state["done"]), state["mode"]
-        length = max(ceil(min(100 + self.size, 400) * 1.7**window / self.chains), 10)
-        leaps = tuning.leaps()
-        count = min(length - done, ceil(LEAPS_PER_PIECE / leaps), ceil(length / 4))
+        state, guide, homes = self.state, self.guide, self.state["home"]
+        number, done, plain = int(state["round"]), int(state["done"]), len(guide.betas) == 1
+        length = max(ceil(min(100 + self.size, 400) * 1.7**number / len(homes)), 8)
+        count = min(length - done, ceil(LEAPS_PER_PIECE / guide.cost()), ceil(length / 4))
+        alone = [guide._replace(tuning=guide.tuning.only([k])) for k in np.arange(homes.max() + 1)]
+        chains = enumerate(zip(homes, state["ladders"], state["fresh"], strict=True))
+        steps = range(done, done + count)
         tasks = [
-            (stream(self.seed, WINDOWS, window, done, chain), tuning.only([mode]), y, count)
-            for chain, (mode, y) in enumerate(zip(modes, state["walker"], strict=True))
+            (stream(self.seed, ROUNDS, number, done, c), alone[k] if plain else guide, *now, steps)
+            for c, (k, *now) in chains
         ]
-        results = self.pool.map(partial(try_steps, self.shared, self.warp, self.bias), tasks)
-        trails, trials = zip(*results, strict=True)
-        piece = Trail(*(np.stack(part, axis=1) for part in zip(*trails, strict=True)))
+        results = self.pool.map(partial(try_steps, self.shared, self.warp), tasks)
+        trails, trials, records, ladders, fresh = zip(*results, strict=True)
+        *piece, label = (np.stack(part, axis=1) for part in zip(*trails, strict=True))
+        trials, label = np.stack(trials, axis=1), label + plain * homes
+        tried = trials[..., 0] + plain * homes
 
-        for mode, step in enumerate(tuning.step):
-            own = np.array(trials)[modes == mode]
-            gain = 2.5 * count / (done + count + 50 / len(own))
-            tuning.step[mode] = better_step(step, own, gain)
-        self.bias.visit(piece.positions.reshape(-1, self.size))
+        for k, step in enumerate(guide.tuning.step):
+            guide.tuning.step[k] = better_step(step, trials, tried == k, done / count)
         # The trail is saved with every checkpoint, so a long one is thinned.
-        every = min(ceil(length * self.chains / max(MOST_KEPT, 3 * self.size)), length // 4)
-        for name, part in piece._asdict().items():
+        every = min(ceil(length * len(homes) / max(MOST_KEPT, 3 * self.size)), length // 4)
+        for name, part in zip((*Trail._fields, "label"), (*piece, label), strict=True):
             kept = part[(length - 1 - done) % every :: every]
             state[name] = np.concatenate([state[name], kept]) if done else kept
         state.update(
-            walker=piece.positions[-1],
+            ladders=np.array(ladders),
+            fresh=np.array(fresh),
             done=np.array(done + count),
-            leaps=np.array(state["leaps"] + int(count * leaps)),
+            spent=state["spent"] + int(count * guide.cost() * len(homes)),
         )
+        if not plain:
+            # Pieces may be too short to judge the betas by.
+            ratios = np.concatenate(records)[:, RATIOS:]
+            state["ratios"] = np.concatenate([state.get("ratios", ratios[:0]), ratios])
+            if len(state["ratios"]) >= min(length * len(homes) / guide.period / 3, 100):
+                self._set_betas(schedule(guide.betas, state.pop("ratios")))
         if done + count == length:
-            self._close_window(window, length, Trail(*(state.pop(name) for name in Trail._fields)))
+            self._close_round(number, length, Trail(*(state.pop(name) for name in Trail._fields)))
 
-    def _close_window(self, window: int, length: int, trail: Trail) -> None:
-        state, circular, steps = self.state, self.target.circular, len(trail.positions)
-        mode, tuning = np.tile(state["mode"], (steps, 1)), self.tuning
-        travelled = np.eye(len(tuning.step), dtype=bool)
-        if window > 2:  # earlier Gaussians are too rough to say which mode a point is in
-            travelled = travel(tuning, trail.positions, state["mode"], circular)
-        if window:
-            trail, tuning = self._rewarp(trail, tuning, mode)
-        tuning, level = reshape(tuning, trail, mode, circular), trail.log_densities.mean(axis=0)
-        kept, chain_modes = merge(tuning, state["mode"], level, travelled, circular, window >= 2)
-        mode = np.tile(chain_modes, (steps, 1))
-        if len(kept) < len(tuning.step) or chain_modes.min() < 0:
-            tuning = reshape(tuning.only(kept), trail, mode, circular)
-        else:
-            tuning = tuning.only(kept)
+    def _set_betas(self, betas: Floats) -> None:
+        """Each new rung takes the replica of the old one in its place."""
+        state = self.state
+        old = np.linspace(0, len(state["betas"]) - 1, len(betas)).round().astype(int)
+        state.update(betas=betas, ladders=state["ladders"][:, old], fresh=state["fresh"][:, old])
 
-        field = Biased(Warped(self.shared, self.warp), self.bias)
-        if window >= 2 and len(state["span"]):
-            linked = are_all_linked(field, tuning, trail.positions, mode)
-            state.update(self.bias.needed(tuning.centre if linked else tuning.centre[:1])._asdict())
-        slowness = max(1.0, memory(tuning, trail.positions, mode, circular) * length / steps)
-        state["memory"] = np.array(slowness)
+    def _close_round(self, number: int, length: int, trail: Trail) -> None:
+        state, circular, tuning = self.state, self.target.circular, self.guide.tuning
+        label, plain = state.pop("label"), len(state["betas"]) == 1
+        if number:
+            trail, tuning = self._rewarp(trail, tuning, label)
+        tuning, before = reshape(tuning, trail, label, circular), len(tuning.step)
+        centres = tuning.centre[label if plain else tuning.weight.argmax()]
+        lag = max(1.0, memory(offset(trail.positions, centres, circular)))
+
+        if number:
+            tuning, label = components.drop(tuning, label, trail.log_densities)
+        tuning, label = components.merge(tuning, label, lag, circular)
+        merged = len(tuning.step)
+        tuning, label = components.split(tuning, label, trail.positions, lag, circular)
+        grown = len(tuning.step) > merged
+        # New halves take several fits to forget their parent.
+        for _ in range(3 if grown else merged < before):
+            tuning = reshape(tuning, trail, label, circular)
+        self._place_chains(trail.positions, label)
+
+        lag *= length / len(label)
         # A quarter of the longest oscillation, and more where the chains still diffuse.
-        tuning.duration[:] *= np.clip(slowness**0.2, 1.3, 2.0)
-        state["walker"], state["mode"] = place_chains(trail.positions, mode)
-
-        learning = len(state["span"]) and (len(kept) > 1 or window < 4)
-        if not (
-            window + 1 == MOST_WINDOWS
-            or (window >= 2 and length > 12 * slowness and not learning)
-            or (window >= 4 and state["leaps"] > LEAPS_PER_CHAIN)
+        tuning.duration[:] *= np.where(np.isin(range(len(tuning.step)), label), np.clip(lag**0.2, 1.3, 2.0), 1)
+        mixed = length > 3 * lag and length * label.shape[1] > INDEPENDENT * lag and not grown
+        if (
+            number + 1 == MOST_ROUNDS
+            or (mixed and not plain)
+            or (number >= 4 and state["spent"] > PATIENCE * max(1, label.shape[1] / 24))
         ):
-            self._open_window(window + 1, tuning)
-            return
-        # Slow mixing is partly a few stiff corners, which a shorter step gets out of.
-        tuning.step[:] *= np.clip((slowness / 5) ** -0.2, 0.6, 1.0)
-        state.update(self.bias.frozen()._asdict())
-        mirror = Mirror.none(self.size)
-        if slowness > SLUGGISH:
-            mirror = self._mirror(trail.positions[:, mode[0] == 0], tuning.factor[0])
-        state.update(mirror._asdict())
-        state.update(tuning._asdict(), phase=np.array(DISPERSAL))
+            # Slow mixing is partly a few stiff corners, which a shorter step gets out of.
+            tuning.step[:] *= 0.8 * np.clip((lag / 5) ** -0.2, 0.6, 1.0)
+            state["phase"] = np.array(DISPERSAL)
+        state.pop("ratios", None)
+        state.update(tuning._asdict(), memory=np.array(lag), done=np.array(0))
+        state["round"] = np.array(number + (self.phase == ROUNDS))
+        if number + 1 == PLAIN_ROUNDS:
+            self._set_betas(FIRST_BETAS)
+        # Where HMC alone mixes well, the ladder serves little but the evidence.
+        effort = 1 if len(tuning.step) > 1 else np.clip(lag / SLUGGISH, LEAST_EFFORT, 1)
+        period = self.guide.sweep_cost() / self.guide.leaps() / effort
+        state["period"] = np.array(np.clip(round(period), 1, LONGEST_PERIOD))
 
-    def _mirror(self, positions: Floats, factor: Floats) -> Mirror:
-        """Find any barrier in one mode's chains, and fill its valley if no other bias is in use."""
-        warp, rows = self.warp, positions.reshape(-1, self.size)
-        mirror = find_mirror(lambda y: self.target.landmarks(warp.backward(y)), positions, factor)
-        if len(mirror.normal) and not len(self.state["span"]):
-            self.state.update(Bias.across(mirror.normal[0], mirror.places[0, ::2], rows)._asdict())
-        return mirror
+    def _place_chains(self, positions: Floats, label: Ints) -> None:
+        """A chain whose last draw was left out restarts at another draw."""
+        state, homes, kept = self.state, label[-1].copy(), np.flatnonzero(label >= 0)
+        for chain in np.flatnonzero(homes < 0):
+            draw = np.unravel_index(kept[-1 - chain * len(kept) // (2 * len(homes))], label.shape)
+            state["ladders"][chain], homes[chain] = positions[draw], label[draw]
+        state["home"] = homes
 
-    def _rewarp(self, trail: Trail, tuning: Tuning, mode: Ints) -> tuple[Trail, Tuning]:
+    def _rewarp(self, trail: Trail, tuning: Tuning, label: Ints) -> tuple[Trail, Tuning]:
         """Fit the warp afresh, and carry all that is in its coordinates over to the new ones."""
-        old, bias = self.warp, self.bias
+        old, state = self.warp, self.state
         columns = (self.target.primary | (self.size <= MOST_WARPED)) & ~self.target.circular
-        slopes = straighten(old.carry(trail, Warp.none(self.size)), mode, columns)
+        slopes = straighten(old.carry(trail, Warp.none(self.size)), label, columns)
         if slopes is None:
             return trail, tuning
-        self.state["warp"] = slopes
-        new = self.warp
-        for direction, span in zip(bias.direction, bias.span, strict=True):  # each a coordinate
-            span[:] = new.forward(old.backward(np.outer(span, direction)))[0] @ direction
-        centres = old.backward(tuning.centre)
+        state["warp"] = slopes
+        new, centres = self.warp, old.backward(tuning.centre)
+        state["ladders"] = new.forward(old.backward(state["ladders"]))[0]
         (centres, slopes), before = new.forward(centres), old.forward(centres)[1]
-        factors = tuning.factor * (slopes / before)[..., None]
-        return old.carry(trail, new), tuning._replace(centre=centres, factor=factors)
+        factor, spread = (m * (slopes / before)[..., None] for m in (tuning.factor, tuning.spread))
+        return old.carry(trail, new), tuning._replace(centre=centres, factor=factor, spread=spread)

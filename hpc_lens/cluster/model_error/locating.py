@@ -16,7 +16,7 @@ from hpc_lens.cluster.validation import LEAST_PENALTY
 from hpc_lens.errors import InputError
 from hpc_lens.sampling.in_memory import prefixed
 from hpc_lens.sampling.protocol import Pool, Shared, State
-from hpc_lens.sampling.warmup import SEARCH, NoStartError, WarmUp
+from hpc_lens.sampling.search import NoStartError, Search
 
 USUAL_MISFIT = 0.02
 """Of the Einstein radius. The search adds this to every position error."""
@@ -56,29 +56,29 @@ def _loosened(model: ClusterModel) -> ClusterModel:
 
 class Locator:
     def __init__(
-        self, pool: Pool, model: ClusterModel, seed: int, state: State, starts: Sequence[Start]
-    ) -> None:
+        self, pool: Pool, model: ClusterModel, seed: int, walkers: int, state: State,
+        starts: Sequence[Start],
+    ) -> None:  # fmt: skip
         """It searches unless there are `starts`. `state` is the search's."""
         self.pool, self.model, self.starts, self.state = pool, model, starts, state
         self.stage = "fitting the model error"
         if not starts:
             self._shared = pool.share(partial(Posterior, _loosened(model)))
             self._shared.get().prepare()
-            self._search = WarmUp(pool, self._shared, seed, 1, state)
+            self._search = Search(pool, self._shared, seed, walkers, state)
 
     def advance(self) -> tuple[State, Floats] | None:
         """In the end: the best peak's `reference.*`, and every peak's parameters."""
         starts = self.starts
         if not starts:
-            if self._search.phase == SEARCH:
-                try:
-                    self._search.advance()
-                except NoStartError:
-                    raise InputError("no model within the priors comes near the data") from None
-                self.stage = f"searching, {len(self.state['found'])} starts"
-                return None
+            try:
+                if not self._search.advance():
+                    self.stage = self._search.stage
+                    return None
+            except NoStartError:
+                raise InputError("no model within the priors comes near the data") from None
             target = self._shared.get()
-            modes = (target.prior.point(u).theta for u in self._search.tuning.centre)
+            modes = (target.prior.point(u).theta for u in self._search.peaks(MOST_PEAKS)[0])
             starts = [dict(zip(target.layout.names, theta, strict=True)) for theta in modes]
         shared = self.pool.share(partial(Posterior, self.model))
         found = self.pool.map(partial(_peak, shared), starts[:MOST_PEAKS])

@@ -1,0 +1,38 @@
+"""What the ladders' records have against convergence, beyond R-hat and ESS."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from hpc_lens.arrays import Floats, Ints
+from hpc_lens.sampling.diagnostics import by_population
+from hpc_lens.sampling.evidence import log_evidence
+from hpc_lens.sampling.tempering import COMPONENT, DRAWN, RATIOS, Guide, rejections
+
+LN_Z_ERROR, SHARE_ERROR = 0.2, 0.025  # the largest standard errors
+RESTARTS = 30  # a mode with a tenth of the mass is then 95% sure to have been reached
+
+
+def _standard_error(means: Floats) -> Floats:
+    return np.asarray(means.std(axis=0, ddof=1) / np.sqrt(len(means)))
+
+
+def objections(guide: Guide, records: Floats, restarts: Ints) -> Iterator[str]:
+    """`records` are of some (steps, walkers), and `restarts` of all."""
+    count, size = guide.tuning.centre.shape
+    barrier = rejections(guide.betas, records[..., RATIOS:]).sum()
+    shares = by_population(records[..., COMPONENT, None] == np.arange(count))
+    if count > 1 and restarts < RESTARTS:
+        yield (
+            f"the modes are not weighed yet: {restarts} draws of the reference have reached the "
+            f"posterior, across a tempering barrier of {barrier:.1f}, and {RESTARTS} must"
+        )
+    elif (errors := _standard_error(shares)).max() > SHARE_ERROR:
+        listed = ", ".join(f"{share:.0%}" for share in shares[:, errors.argmax()])
+        yield f"the populations disagree on the share of one part of the posterior: {listed}"
+    if records[..., DRAWN].sum() >= RESTARTS:
+        ln_z, error, deviations = log_evidence(guide.betas, records)
+        each = ln_z + by_population(deviations)
+        if max(error, _standard_error(each)) > LN_Z_ERROR * max(1, np.sqrt(size) / 10):
+            listed = ", ".join(f"{value:.1f}" for value in each)
+            yield f"ln Z is uncertain by {error:.2f}, and the populations give {listed}"
