@@ -7,7 +7,7 @@ import numpy as np
 
 from hpc_lens.arrays import Floats
 from hpc_lens.sampling.batching import Batched
-from hpc_lens.sampling.components import NEGLIGIBLE
+from hpc_lens.sampling.components import FEW, NEGLIGIBLE
 from hpc_lens.sampling.optimise import climb, descend, jacobian
 from hpc_lens.sampling.protocol import Pool, Shared, State, stream
 from hpc_lens.sampling.target import Target, offset
@@ -67,17 +67,25 @@ def _get_inside(target: Target, u: Floats) -> Floats:
     return nearest
 
 
+def _start(target: Target, rng: np.random.Generator, number: int) -> Floats:
+    """The best of several draws finds a needle more often, and a single one any broad basin."""
+    draws = [target.draw_unit(rng) * target.primary for _ in range(rng.choice(SCREENED))]
+    # Least squares may lead away from a peak of the true density, which a few dimensions can find.
+    if len(draws[0]) <= FEW and rng.random() < 0.3:
+        heights = [target.log_density(draw) for draw in draws]
+        if max(heights) > -np.inf:
+            return draws[np.argmax(heights)]
+    # The softest fit gets home most often, but always to the same mode.
+    softenings = SOFTENINGS[number % 4 > 0 :]
+    costs = [np.square(target.residuals(draw, softenings[0])).sum() for draw in draws]
+    return approach(target, draws[np.nan_to_num(costs, nan=np.inf).argmin()], softenings)
+
+
 def explore(shared: Shared[Target], task: tuple) -> tuple[Floats, float, float]:
     """From a given point, or else from a draw of the prior: a peak, its log density, and roughly
     the logarithm of its mass."""
     (rng, number, u), target = task, shared.get()
-    if u is None:
-        # The best of several draws finds a needle more often, and a single one any broad basin.
-        draws = [target.draw_unit(rng) * target.primary for _ in range(rng.choice(SCREENED))]
-        # The softest fit gets home most often, but always to the same mode.
-        softenings = SOFTENINGS[number % 4 > 0 :]
-        costs = [np.square(target.residuals(draw, softenings[0])).sum() for draw in draws]
-        u = approach(target, draws[np.nan_to_num(costs, nan=np.inf).argmin()], softenings)
+    u = _start(target, rng, number) if u is None else u
     if not target.log_density(u) > -np.inf:
         return u, -np.inf, -np.inf
     factor = curvature_factor(target, u)

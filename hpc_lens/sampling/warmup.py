@@ -25,7 +25,8 @@ from hpc_lens.sampling.warp import Warp
 LEAPS_PER_PIECE = 1500
 PLAIN_ROUNDS, MOST_ROUNDS = 2, 9
 PATIENCE = 200_000  # gradients, after which five rounds are enough even if the chains mix badly
-INDEPENDENT = 100  # draws that the last round should hold
+INDEPENDENT, CHEAP = 40, 15_000
+"""Draws that the last round should hold; or three times that, until so many gradients are spent."""
 MOST_KEPT = 4000  # draws of one round
 MOST_WARPED = 120  # coordinates; with more, only the primary ones are
 SLUGGISH = 30  # steps of memory, from which sweeps may cost as much as the target's trajectories
@@ -163,7 +164,8 @@ class WarmUp:
         lag *= length / len(label)
         # A quarter of the longest oscillation, and more where the chains still diffuse.
         tuning.duration[:] *= np.where(np.isin(range(len(tuning.step)), label), np.clip(lag**0.2, 1.3, 2.0), 1)
-        mixed = length > 3 * lag and length * label.shape[1] > INDEPENDENT * lag and not grown
+        wanted = INDEPENDENT * (3 if state["spent"] < CHEAP else 1)
+        mixed = length > 3 * lag and length * label.shape[1] > wanted * lag and not grown
         if (
             number + 1 == MOST_ROUNDS
             or (mixed and not plain)
