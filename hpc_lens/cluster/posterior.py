@@ -73,6 +73,11 @@ class Posterior(Target):
         data = self.likelihood.unmet(point.scene)
         return np.concatenate((*data, np.zeros(len(u), bool), [point.log_prior == -np.inf]))
 
+    def determinants(self, theta: Floats) -> Floats:
+        """det A at each observed image. Two modes may differ in little but the sign of one."""
+        xx, xy, yx, yy = self.likelihood.images.rays(self.layout.scene(theta))[2:]
+        return xx * yy - xy * yx
+
     def wall_normals(self) -> Iterator[Floats]:
         point, trial = self._latest
         normals = chain(self.likelihood.wall_normals(trial), self.prior.wall_normals(point))

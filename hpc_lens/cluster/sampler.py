@@ -30,7 +30,7 @@ from hpc_lens.sampling.valleys import separate
 
 ADDED = "added"  # the prefix of the added posterior, among a run's results
 SHORT_ESS, SHORT_STEPS = 400, 4000  # the goal of such a posterior, and where it is given up
-MODE_DRAWS = 2000  # among which separate modes are looked for
+MODE_DRAWS = 1000  # among which separate modes are looked for
 KEPT = "best", "reference."  # what this sampler adds to the state of its ensemble
 WATCHED = 8  # walkers that are compared with the best fit after each piece of work
 
@@ -131,7 +131,8 @@ class ClusterSampler:
         results = self._polished(starts, draws[order[0]])
 
         draws = np.vstack([warm_up.warp.forward(rows)[0] for rows in pieces])  # to spare memory
-        lines = draws[:, target.primary & ~target.circular]
+        parities = [target.determinants(row) for row in theta]
+        lines = np.hstack([draws[:, target.primary & ~target.circular], parities])
         mode = separate(draws, warm_up.guide.tuning, target.circular, lines)
         _, first, counts = np.unique(mode[order], return_index=True, return_counts=True)
         results.update(
@@ -143,8 +144,9 @@ class ClusterSampler:
         if evidence := self.ensemble.evidence():
             results.update(ln_z=np.array(evidence.ln_z), ln_z_error=np.array(evidence.error))
         if self.model.model_error == "added":
-            added = added_posterior(self.model, results, self.seed, None, self.pool)
-            return results | prefixed(ADDED, added)
+            walkers = self.walkers if self.moves == "hmc" else None
+            added = added_sampler(self.model, results, self.seed, walkers)
+            return results | prefixed(ADDED, short_run(added, self.pool))
         return results | prefixed("reference", within("reference", state))
 
     def _follow_search(self) -> None:
@@ -213,19 +215,21 @@ class ClusterSampler:
 
 
 def short_run(sampler: ClusterSampler, pool: Pool) -> State:
-    return converge(sampler, pool, SHORT_ESS, SHORT_STEPS)
+    """If model error cannot be added it is `unfitted`, as the stated posterior must still finish."""
+    try:
+        return converge(sampler, pool, SHORT_ESS, SHORT_STEPS)
+    except (InputError, np.linalg.LinAlgError):
+        if not sampler.starts:
+            raise
+        return {"unfitted": np.array(True)}
 
 
-def added_posterior(
-    model: ClusterModel, results: State, seed: int, walkers: int | None, pool: Pool
-) -> State:
-    """The posterior with model error, started from the best fit and the modes of one without."""
+def added_sampler(
+    model: ClusterModel, results: State, seed: int, walkers: int | None
+) -> ClusterSampler:
+    """Of the posterior with model error, from the best fit and the modes of one without."""
     shares = results.get("mode_share", np.ones(1))
     others = [*results["mode_position"][np.argsort(-shares)]] if len(shares) > 1 else []
     names = Layout(model).names
     starts = [dict(zip(names, theta, strict=True)) for theta in (results["best"], *others)]
-    try:
-        sampler = ClusterSampler(with_model_error(model), walkers=walkers, seed=seed, starts=starts)
-        return short_run(sampler, pool)
-    except (InputError, np.linalg.LinAlgError):  # the stated posterior must still finish
-        return {"unfitted": np.array(True)}
+    return ClusterSampler(with_model_error(model), walkers=walkers, seed=seed, starts=starts)

@@ -1,8 +1,8 @@
 """A run's posterior with model error, and without."""
 
-from hpc_lens.cluster.defaults import takes_model_error, with_model_error, without_model_error
+from hpc_lens.cluster.defaults import takes_model_error, without_model_error
 from hpc_lens.cluster.model_error.locating import UNFITTED
-from hpc_lens.cluster.sampler import ADDED, ClusterSampler, added_posterior, short_run
+from hpc_lens.cluster.sampler import ADDED, ClusterSampler, added_sampler, short_run
 from hpc_lens.errors import InputError
 from hpc_lens.runs.run import Run
 from hpc_lens.runtime.pool import open_pool
@@ -17,20 +17,19 @@ def variant(run: Run, model_error: bool) -> Run:
         return run
     if not takes_model_error(model):
         return run
-    other = with_model_error(model) if model_error else without_model_error(model)
-    sampler = ClusterSampler(other, seed=seed)
-    if not (state := within(ADDED, run.results)):
-        fitted = {"best": run.best, **run.results}
+    state = within(ADDED, run.results)
+    walkers = state["steps.chain"].shape[1] if "steps.chain" in state else None
+    if model_error:
+        sampler = added_sampler(model, {"best": run.best, **run.results}, seed, walkers)
+    else:
+        sampler = ClusterSampler(without_model_error(model), seed=seed)
+    if not state:
         which = "with" if model_error else "without"
         Progress("").say(
             f"Note: sampling the posterior {which} model error, which {run.path} lacks"
         )
         with open_pool(run.workers) as pool:
-            state = (
-                added_posterior(model, fitted, seed, None, pool)
-                if model_error
-                else short_run(sampler, pool)
-            )
+            state = short_run(sampler, pool)
     if "unfitted" in state:
         raise InputError(UNFITTED, run.path)
-    return run.derived(other, sampler, state)
+    return run.derived(sampler.model, sampler, state)

@@ -17,7 +17,7 @@ from hpc_lens.profiles.profile import ARCSEC, LIGHT_SPEED, Profile
 DAYS = 3.0856775814913673e19 / LIGHT_SPEED / 86400 / ARCSEC**2
 """Days of light travel in one Mpc arcsec^2."""
 
-MANY = 24  # components in a batch, from which vectorising over them beats vectorising over points
+MANY = 40  # components in a batch, from which vectorising over them beats vectorising over points
 POTENTIALS_AT_ONCE = 1 << 18
 SPLINE = "model_error"  # the group of a scene's spline
 GEOMETRY = {"x", "y", "ellipticity", "angle"}

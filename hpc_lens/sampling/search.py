@@ -16,7 +16,7 @@ SEARCH, ROUNDS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of th
 
 STARTS, MOST_STARTS = 8, 512
 SCREENED = 1, 1, 16, 64  # draws of the prior, of which the best is a start
-EFFORT = 25_000  # starts x coordinates x residuals that are always spent: a second or two
+EFFORT = 80_000  # starts x coordinates x (residuals + 60) that are always spent: about a second
 AGREEING, PATIENCE = 3, 64  # starts that must reach the best peak, unless so many have been tried
 APART = 6.0  # standard deviations, between peaks
 SOFTENINGS = (0.5, 0.15, 0.04)
@@ -116,7 +116,7 @@ class Search:
         self.target = own = target.get()
         size, primary = len(own.circular), int(own.primary.sum())
         # A rich model hides more modes, and a cheap one can afford to look for narrow ones.
-        effort = primary * len(own.residuals(np.zeros(size), 1.0))
+        effort = primary * (len(own.residuals(np.zeros(size), 1.0)) + 60)
         self.least = max(min(primary // 2, 4 * STARTS), min(EFFORT // effort, MOST_STARTS))
         self.batch = max(STARTS, walkers, self.least // 4)
         if "found" not in state:

@@ -24,7 +24,7 @@ from hpc_lens.sampling.warp import Warp
 
 LEAPS_PER_PIECE = 1500
 PLAIN_ROUNDS, MOST_ROUNDS = 2, 9
-PATIENCE = 200_000  # gradients, after which five rounds are enough even if the chains mix badly
+PATIENCE = 100_000  # gradients, after which five rounds are enough even if the chains mix badly
 INDEPENDENT, CHEAP = 40, 15_000
 """Draws that the last round should hold; or three times that, until so many gradients are spent."""
 MOST_KEPT = 4000  # draws of one round
@@ -172,7 +172,7 @@ class WarmUp:
             or (number >= 4 and state["spent"] > PATIENCE * max(1, label.shape[1] / 24))
         ):
             # Slow mixing is partly a few stiff corners, which a shorter step gets out of.
-            tuning.step[:] *= 0.8 * np.clip((lag / 5) ** -0.2, 0.6, 1.0)
+            tuning.step[:] *= np.clip((lag / 2) ** -0.1, 0.75, 0.9)
             state["phase"] = np.array(DISPERSAL)
         state.pop("ratios", None)
         state.update(tuning._asdict(), memory=np.array(lag), done=np.array(0))
@@ -180,7 +180,9 @@ class WarmUp:
         if number + 1 == PLAIN_ROUNDS:
             self._set_betas(FIRST_BETAS)
         # Where HMC alone mixes well, the ladder serves little but the evidence.
-        effort = 1 if len(tuning.step) > 1 else np.clip(lag / SLUGGISH, LEAST_EFFORT, 1)
+        effort = np.clip(lag / SLUGGISH + len(tuning.step) - 1, LEAST_EFFORT, 1)
+        if self.phase == ROUNDS and self.size > components.FEW:
+            effort = min(effort, 2 * LEAST_EFFORT)
         period = self.guide.sweep_cost() / self.guide.leaps() / effort
         state["period"] = np.array(np.clip(round(period), 1, LONGEST_PERIOD))
 
