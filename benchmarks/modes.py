@@ -21,6 +21,7 @@ import numpy as np
 from measure import SHARED, show
 
 import hpc_lens
+from hpc_lens.cluster.priors import Prior
 from hpc_lens.errors import InputError
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
@@ -95,7 +96,7 @@ def wrong_model(kind, seed, model_error):
         wrong_clusters.write(kind, seed, Path(folder))
         model = hpc_lens.load_model(Path(folder, "model.toml"))
         if not model_error:  # as a careful user would
-            model = replace(model, extra_error=hpc_lens.Prior("uniform", 0.0, 2.0))
+            model = replace(model, extra_error=Prior("uniform", 0.0, 2.0))
         return fit(model, 1, 300, model_error=model_error)[0]
 
 

@@ -172,7 +172,7 @@ class WarmUp:
             or (number >= 4 and state["spent"] > PATIENCE * max(1, label.shape[1] / 24))
         ):
             # Slow mixing is partly a few stiff corners, which a shorter step gets out of.
-            tuning.step[:] *= np.clip((lag / 2) ** -0.1, 0.75, 0.9)
+            tuning.step[:] *= np.clip((lag / 3) ** -0.17, 0.62, 0.9)
             state["phase"] = np.array(DISPERSAL)
         state.pop("ratios", None)
         state.update(tuning._asdict(), memory=np.array(lag), done=np.array(0))
