@@ -29,7 +29,7 @@ import small_lenses
 import wrong_clusters
 
 SEEDS = 8  # for each small lens
-LEAST_POINTS = 300  # effective ones of a grid, or it is no truth and the lens is passed over
+LEAST_POINTS = 1000  # effective ones of a grid, or it is no truth and the lens is passed over
 
 
 def fit(model, seed, patience, **options):

@@ -1,8 +1,10 @@
 """How runs scale with cores and ranks. Name any of the parts to run only those:
 
-python benchmarks/scaling.py [cores] [ranks] [idle] [projection] [compilation]
+python benchmarks/scaling.py [cores] [ranks] [idle] [projection] [macs1149] [replay_check]
+    [compilation]
 """
 
+import heapq
 import os
 import subprocess
 import sys
@@ -11,23 +13,28 @@ import time
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-from measure import show
+from measure import SHARED, show
 
 import hpc_lens
 from hpc_lens import api
 from hpc_lens.cluster.products.mocks import example
 from hpc_lens.engines.native import NativeEngine
+from hpc_lens.job import fit_walkers
 from hpc_lens.runs.kinds import Settings
 from hpc_lens.runtime import launcher, mpi, tasks
 from hpc_lens.runtime.pool import SerialPool, open_pool
 from hpc_lens.runtime.progress import Progress
+from hpc_lens.runtime.signals import StopRequest
 from hpc_lens.runtime.store import Store
+from hpc_lens.sampling import driver
 from hpc_lens.sampling.driver import Driver, Goal
+from hpc_lens.sampling.ensemble import WALKERS
 
-LENSTOOL_SECONDS = 0.085
-WALKERS = 248  # what `submit --moves stretch --ranks 32` picks for the paper's mock
+LENSTOOL_SECONDS = 0.085  # of a call on the paper's mock, with its start-up
+STRETCHED = 248  # what `submit --moves stretch --ranks 32` picks for the paper's mock
 STEPS = 4000  # half a minute on one core, so that starting the workers counts for little
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
 
@@ -35,10 +42,12 @@ MPIEXEC = Path(sys.executable).with_name("mpiexec")
 class SleepingEngine(NativeEngine):
     """The native engine's answers, at LENSTOOL's speed and with next to none of its CPU."""
 
+    clock = time
+
     def evaluate(self, scenes):
-        end = time.monotonic() + float(os.environ["SLEEP"]) * len(scenes)
+        end = self.clock.monotonic() + float(os.environ["SLEEP"]) * len(scenes)
         fits = super().evaluate(scenes)
-        time.sleep(max(end - time.monotonic(), 0))
+        self.clock.sleep(max(end - self.clock.monotonic(), 0))
         return fits
 
 
@@ -93,12 +102,12 @@ def extend_on_three_ranks():
 
 
 def ranks():
-    options = {"engine": "sleeping", "moves": "stretch", "walkers": WALKERS, "seed": 1}
+    options = {"engine": "sleeping", "moves": "stretch", "walkers": STRETCHED, "seed": 1}
     hpc_lens.sample(
         example("tiny").model, "ranks.h5", steps=2, quiet=True, model_error=False, **options
     )
     (seconds,) = on_ranks(32, extend_on_many_ranks, SLEEP=str(LENSTOOL_SECONDS))
-    efficiency = 10 * WALKERS * LENSTOOL_SECONDS / (32 * seconds)
+    efficiency = 10 * STRETCHED * LENSTOOL_SECONDS / (32 * seconds)
     show("32 ranks, the master among them, at 85 ms a call", f"{efficiency:.1%}", "90%")
 
 
@@ -148,71 +157,99 @@ def time_messages():
         print((time.process_time() - start - sum(napping)) / 3000)
 
 
-class ProjectingPool(SerialPool):
-    """Does all of the master's work for 1,023 workers, but runs only a few of their tasks.
+class ReplayPool(SerialPool):
+    """Runs every task here, and keeps the time that so many workers would have taken.
 
-    `away` is the CPU time of those. `mean` and `slowest` sum a worker's time over the maps.
+    The master deals a task or takes in a reply in `message` seconds, one at a time, and each task
+    goes to the first idle worker. A map ends with its last reply, and the master works alone between
+    maps. Each worker builds a shared object as slowly as this process did.
     """
 
-    size = 1023
-
-    def __init__(self):
+    def __init__(self, size, message):
         super().__init__()
-        self.away = self.mean = self.slowest = self.messages = 0
+        self.size, self.message, self.built = size, message, 0.0
+        self.away = self.waited = self.slept = 0.0
+
+    def monotonic(self):
+        return time.process_time() + self.slept - self.away + self.waited
+
+    def sleep(self, seconds):
+        self.slept += seconds
+
+    def share(self, factory):
+        handle, start = super().share(factory), time.process_time()
+        handle.get()
+        self.built += time.process_time() - start
+        self.waited += self.size * self.message
+        return handle
 
     def map(self, function, items):
-        packed = [tasks.pack(function, item) for item in items]
-        replies, seconds = [], []
-        is_walking = len(packed) == self.size  # and not checking convergence
-        for task in packed[:8] if is_walking else packed:
-            start = time.process_time()
+        idle, clock, replies = [self.built] * self.size, 0.0, []
+        for task in [tasks.pack(function, item) for item in items]:
+            start = time.process_time() + self.slept
             replies.append(tasks.execute(task))
-            seconds.append(time.process_time() - start)
-        self.away += sum(seconds)
-        self.slowest += max(seconds)
-        self.mean += np.mean(seconds) * is_walking
-        self.messages += len(packed)
-        return [tasks.unpack(replies[index % len(replies)]) for index in range(len(packed))]
+            seconds = time.process_time() + self.slept - start
+            clock = max(clock, heapq.heappop(idle) - self.built) + self.message
+            heapq.heappush(idle, clock + self.built + seconds)
+            self.away += seconds
+        self.waited, self.built = self.waited + max(idle) + self.message, 0.0
+        return [tasks.unpack(reply) for reply in replies]
 
 
-def project(engine, message_seconds, steps=128):
-    """The master's seconds per task and per step, a worker's per step, and the efficiency.
-
-    Workers are taken to wait whenever the master deals, stores or checks convergence.
-    """
-    model, pool = replace(example("cluster-2").model, model_error="off"), ProjectingPool()
-    sleep = LENSTOOL_SECONDS * (engine == "sleeping")
-    warm = hpc_lens.sample(model, f"{engine}-8.h5", engine=engine, seed=1, steps=1, quiet=True)
-    state = warm.checkpoint.state
-    for name in ("walker", "log_density", "blobs"):
-        state[name] = np.resize(state[name], (pool.size, *state[name].shape[1:]))
-    sampler, header = api.start(model, Settings(engine, "hmc", pool.size, 1), {})
-    sampler.attach(pool, state)
-    with closing(Store(Path(f"{engine}.h5"))) as store:
+def replay(model, workers, message, engine=None, ess=400, steps=np.inf):
+    """A whole run, with the walkers that `submit` would choose. Returns its seconds by stage."""
+    pool, walkers = ReplayPool(workers, message), fit_walkers(WALKERS, 1, workers + 1)
+    sampler, header = api.start(model, Settings(engine, "hmc", walkers, 1), {})
+    with (
+        closing(Store(Path(f"replay-{time.time_ns()}.h5"))) as store,
+        closing(pool),
+        patch.object(driver, "time", pool),
+        patch("scaling.SleepingEngine.clock", pool),
+    ):
         store.begin(header)
-        driver = Driver(sampler, pool, store, Goal(1e9, steps), Progress("", quiet=True))
-        driver.save()
-        start = time.process_time()
-        while not driver.is_done():
-            driver.advance()
-            driver.block = driver.steps_per_block(pool.mean / store.steps + sleep)
-        master = time.process_time() - start - pool.away + pool.messages * message_seconds
-    work, elapsed = pool.mean + steps * sleep, pool.slowest + steps * sleep + master
-    return master / pool.messages, master / steps, work / steps, work / elapsed * 1023 / 1024
+        Driver(sampler, pool, store, Goal(ess, steps), Progress("", quiet=True)).run(StopRequest())
+        assert store.checkpoint.converged or store.steps == steps
+        return store.checkpoint.seconds
+
+
+def project(name, model, *options, workers=(2, 127)):
+    (message,) = on_ranks(3, time_messages)
+    hpc_lens.check(model)  # which loads the compiled code
+    totals = []
+    for size in workers:
+        seconds = replay(replace(model, model_error="off"), size, message, *options)
+        totals.append(sum(seconds.values()))
+        stages = ", ".join(f"{stage} {value:.1f}" for stage, value in seconds.items())
+        show(f"{name}: PROJECTED for {size} workers", f"{totals[-1]:.1f} s: {stages}")
+    show("  speed-up", f"{totals[0] / totals[-1]:.1f}x, at {1e6 * message:.0f} us a message")
 
 
 def projection():
-    (message_seconds,) = on_ranks(3, time_messages)
-    show("The master's cost per message and reply", f"{1e6 * message_seconds:.0f} us")
-    for engine, name in (("sleeping", "LENSTOOL"), ("native", "native")):
-        per_task, per_step, work, efficiency = project(engine, message_seconds)
-        show(f"{name}: the master's whole cost per task", f"{1e6 * per_task:.0f} us")
-        show(
-            f"{name}: a step takes the master, a worker",
-            f"{1e3 * per_step:.1f}, {1e3 * work:.1f} ms",
-        )
-        show(f"{name}: PROJECTED efficiency of 1,024 ranks", f"{efficiency:.1%}", "80%")
-    show("PROJECTED: the shortest step that reaches 80%", f"{4e3 * per_step:.0f} ms")
+    os.environ["SLEEP"] = str(LENSTOOL_SECONDS)
+    paper = hpc_lens.load_model(SHARED / "clusters/bayeslens-paper/inputs_paper_priors.dat")
+    project("The paper's mock on LENSTOOL", paper, "sleeping", 1000)
+    project("The paper's mock", paper, None, 1000)
+    project("smacs0723", hpc_lens.load_model(SHARED / "clusters/smacs0723/input.par"))
+
+
+def macs1149():
+    model = hpc_lens.load_model(SHARED / "clusters/macs1149/m1149.par")
+    project("macs1149", model, workers=[127])
+
+
+def replay_check():
+    """The engine sleeps for long enough that two cores can serve 32 ranks."""
+    os.environ["SLEEP"] = "0.5"
+    (real,), (message,) = on_ranks(32, sleep_on_many_ranks), on_ranks(3, time_messages)
+    model = replace(example("tiny").model, model_error="off")
+    replayed = replay(model, 31, message, "sleeping", 1e9, 40)["sampling"]
+    show("40 steps on 32 ranks: real, replayed", f"{real:.2f} s, {replayed:.2f} s")
+
+
+def sleep_on_many_ranks():
+    options = {"engine": "sleeping", "walkers": 31, "seed": 1, "model_error": False}
+    run = hpc_lens.sample(example("tiny").model, "real.h5", steps=40, ess=1e9, quiet=True, **options)
+    print(run.checkpoint.seconds["sampling"])
 
 
 def compile_and_count():
@@ -238,7 +275,7 @@ def compilation():
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or ["cores", "ranks", "idle", "projection", "compilation"]
+    names = sys.argv[1:] or ["cores", "ranks", "idle", "projection", "replay_check", "compilation"]
     if launcher.detect() or names == [compile_and_count.__name__]:
         globals()[names[0]]()
     else:

@@ -94,19 +94,26 @@ class ClusterSampler:
         self._engine_checked = self.target.other is None
 
     def advance(self, steps: int) -> Draws | None:
-        if self.locator:
-            if found := self.locator.advance():
-                self.attach(self.pool, found[0])
-                self.ensemble.warm_up.advance(self.target.prior.unit(found[1]))
-                self._follow_search()
-            return None
+        try:
+            if not self.locator:
+                return self._advance(steps)
+            self._locate()
+        except NoStartError as error:
+            raise InputError(self._never_made(error.args[0])) from None
+        return None
+
+    def _locate(self) -> None:
+        assert self.locator
+        if found := self.locator.advance():
+            self.attach(self.pool, found[0])
+            self.ensemble.warm_up.advance(self.target.prior.unit(found[1]))
+            self._follow_search()
+
+    def _advance(self, steps: int) -> Draws | None:
         phase = self.ensemble.warm_up.phase
         if phase > SEARCH and not self._engine_checked:
             self._check_engine()
-        try:
-            draws = self.ensemble.advance(steps)
-        except NoStartError as error:
-            raise InputError(self._never_made(error.args[0])) from None
+        draws = self.ensemble.advance(steps)
         if phase > SEARCH:
             self._follow_walkers(draws)
         else:

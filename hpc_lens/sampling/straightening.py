@@ -10,7 +10,7 @@ from hpc_lens.sampling.warp import KNOTS, SPACING, Warp, locate
 
 DEGREE = 4  # of the polynomial that ln(dy / du) is, across the draws
 MARGINALS = 0.3  # the weight of each coordinate's own shape; it is thin valleys that cost steps
-MOST_DRAWS = 2000
+MOST_DRAWS = 1500
 
 
 def straighten(trail: Trail, mode: Ints, columns: Bools) -> Floats | None:
@@ -20,7 +20,8 @@ def straighten(trail: Trail, mode: Ints, columns: Bools) -> Floats | None:
     The likeliest warp may squeeze a side of the posterior that it cannot straighten. So it is taken
     only as far as it softens the forces.
     """
-    size = len(columns)
+    size, every = len(columns), 1 + mode.size // MOST_DRAWS
+    trail, mode = Trail(*(part[::every] for part in trail)), mode[::every]
     slopes, plain = _fit(trail.positions.reshape(-1, size), mode.ravel(), columns), Warp.none(size)
     if slopes is None:
         return None
@@ -34,7 +35,7 @@ def straighten(trail: Trail, mode: Ints, columns: Bools) -> Floats | None:
 def _force_squares(trail: Trail, mode: Ints) -> Floats:
     """The squared length of each force, under its mode's covariance."""
     squares = []
-    for label in np.unique(mode):
+    for label in np.flatnonzero(np.bincount(mode.ravel()) > 1):
         forces, positions = trail.forces[mode == label], trail.positions[mode == label]
         squares.append((forces @ np.atleast_2d(np.cov(positions.T)) * forces).sum(axis=1))
     return np.concatenate(squares)
@@ -42,8 +43,7 @@ def _force_squares(trail: Trail, mode: Ints) -> Floats:
 
 def _fit(draws: Floats, mode: Ints, columns: Bools) -> Floats | None:
     """Each mode has a Gaussian of its own."""
-    every = 1 + len(draws) // MOST_DRAWS | 1  # odd, so as to meet every chain
-    u, mode = draws[::every, columns], mode[::every]
+    u = draws[:, columns]
     size, enough = u.shape[1], np.bincount(mode) > 3 * u.shape[1]
     if not (size and enough.any()):
         return None

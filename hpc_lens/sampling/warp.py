@@ -79,6 +79,7 @@ class Warp(NamedTuple):
 def _backward(positions: Floats, slopes: Floats, y: Floats) -> tuple[Floats, Floats, Floats, float]:
     """u, du / dy, the gradient of ln |du / dy| by y, and that logarithm."""
     u, shrink, push, log_jacobian = np.empty(len(y)), np.empty(len(y)), np.empty(len(y)), 0.0
+    product = 1.0  # logarithms are dear
     for i in range(len(y)):
         knot = 0
         for k in range(1, len(KNOTS)):
@@ -89,8 +90,10 @@ def _backward(positions: Floats, slopes: Floats, y: Floats) -> tuple[Floats, Flo
         slope = sqrt(left * left + 2 * bend * past)
         u[i] = KNOTS[knot] + 2 * past / (left + slope)
         shrink[i], push[i] = 1 / slope, -bend / slope**2
-        log_jacobian -= log(slope)
-    return u, shrink, push, log_jacobian
+        product *= slope
+        if i % 16 == 15:
+            log_jacobian, product = log_jacobian - log(product), 1.0
+    return u, shrink, push, log_jacobian - log(product)
 
 
 class Warped:

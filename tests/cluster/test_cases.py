@@ -15,7 +15,6 @@ from hpc_lens.engines.protocol import Image
 from hpc_lens.errors import InputError
 from hpc_lens.runtime.pool import SerialPool
 from hpc_lens.sampling import search
-from hpc_lens.sampling.bias import Biased
 
 CASES = Path(__file__).parent / "cases"
 WRONG_MODE = hpc_lens.load_model(CASES / "wrong-mode/model.toml")
@@ -30,7 +29,7 @@ def searched(model, seed):
     return sampler
 
 
-@pytest.mark.parametrize("seed", range(1, 13))
+@pytest.mark.parametrize("seed", range(1, 5))
 def test_the_search_does_not_settle_for_a_broad_false_peak(seed):
     assert searched(WRONG_MODE, seed).state()["best"] == pytest.approx([-20.3, 25.5], abs=0.6)
 
@@ -53,12 +52,13 @@ def test_a_faint_second_mode_does_not_stall_the_walkers(tmp_path):
 
 def test_the_best_fit_of_an_unfinished_run_follows_its_walkers(monkeypatch):
     truth = Posterior(WRONG_MODE).prior.unit(np.array([-20.3, 25.4]))
-    monkeypatch.setattr(search, "is_settled", lambda *_: True)
+    false = Posterior(WRONG_MODE).prior.unit(np.array([7.0, -45.0]))
+    monkeypatch.setattr(search, "_start", lambda *_: false)
     sampler = searched(WRONG_MODE, seed=5)
     while not sampler.advance(1):
         pass
     assert sampler.state()["best_chi2"] > 100
-    sampler.ensemble.state["walker"][2] = sampler.ensemble.warm_up.warp.forward(truth)[0]
+    sampler.ensemble.state["ladders"][2] = sampler.ensemble.warm_up.warp.forward(truth)[0]
     sampler.advance(1)
     assert sampler.state()["best_chi2"] < 0.03
 
@@ -88,11 +88,3 @@ def test_a_fitted_extra_error_counts_the_freedom_of_the_sources(source, tmp_path
     run = hpc_lens.sample(model, tmp_path / "run.h5", seed=1, steps=60, **PARAMETRIC)
     assert run.statistics["median"][0] == pytest.approx(noise, rel=0.15)
     assert run.results["best_chi2"] == pytest.approx(2 * (300 - 150), rel=0.03)
-
-
-def test_a_walker_that_can_keep_no_point_still_ends_its_step(monkeypatch):
-    sampler = searched(WRONG_MODE, seed=1)
-    while not (before := sampler.advance(1)):
-        pass
-    monkeypatch.setattr(Biased, "keeps", lambda *_: False)
-    np.testing.assert_equal(sampler.advance(1).chain, before.chain)

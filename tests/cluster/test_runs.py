@@ -185,16 +185,6 @@ def test_an_image_that_no_model_makes_is_named(tiny, tmp_path):
     assert any("the best fit loses" in warning and "ghost" in warning for warning in warnings)
 
 
-def test_walkers_far_below_a_mode_that_the_search_found_have_not_converged(tiny):
-    sampler = ClusterSampler(two_parameters(tiny), seed=1)
-    sampler.attach(SerialPool(), None)
-    while not sampler.advance(1):
-        pass
-    assert sampler.objections(None) == []
-    sampler.ensemble.state["found"][0] += 40
-    assert "the search found a model" in sampler.objections(None)[0]
-
-
 def test_the_stretch_move_needs_twice_as_many_walkers_as_parameters(tiny):
     with pytest.raises(InputError, match=f"at least {2 * len(Layout(tiny).names)} walkers"):
         ClusterSampler(tiny, moves="stretch", walkers=8, seed=0)

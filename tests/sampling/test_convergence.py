@@ -43,7 +43,7 @@ def test_the_run_stops_at_the_first_check_that_passes(toy, tmp_path, monkeypatch
         found = diagnostics.describe(run.chain()[:steps], run.periods)
         return found["ess"].min() >= 300 and found["rhat"].max() < 1.01
 
-    checks = sorted({next_check(steps) for steps in range(run.steps)})
+    checks = sorted({next_check(steps, 4) for steps in range(run.steps)})
     assert [passes(steps) for steps in checks] == [False] * (len(checks) - 1) + [True]
     assert run.converged
     for key, values in diagnostics.describe(run.chain(), run.periods).items():

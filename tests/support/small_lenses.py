@@ -88,7 +88,7 @@ class Truth(NamedTuple):
         return max(gaps)
 
 
-def truth(model, cells=12_000, rounds=12, points=30_000):
+def truth(model, cells=12_000, rounds=12, points=50_000):
     """For uniform priors. Cells that may hold much mass are cut across their steepest direction.
     Random points in them then give an unbiased sum, however well that went."""
     layout, rng = Layout(model), np.random.default_rng(0)
