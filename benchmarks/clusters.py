@@ -1,17 +1,20 @@
 """Published clusters, from their LENSTOOL input files to convergence, and beside their chains.
 
-python benchmarks/clusters.py FOLDER [NAME ...]
+python benchmarks/clusters.py FOLDER [NAME ...] [--seeds 1 2 ...] [--workers N]
 
-The runs are kept in FOLDER, and resumed from it. Each stops after twice its target time.
+The runs are kept in FOLDER, and resumed from it. Each stops after twice its usual time at
+most. With several seeds, it shows how well their runs agree.
 """
 
+import argparse
 import json
 import re
-import sys
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 from measure import SHARED, of_command, show
+from scipy.stats import ks_2samp
 
 from hpc_lens import open_run
 from hpc_lens.cluster.posterior import Posterior
@@ -21,7 +24,7 @@ from hpc_lens.sampling.diagnostics import unwrap
 A2744, SMACS = "a2744/A2744_SLspec.par", "smacs0723/input.par"
 CORELESS = "[members]\nr_core_ref = 0\n[populations.members3]\nr_core_ref = 0"
 SCATTER = '[members]\nscatter = { log_uniform = [1, 60] }\nfree = "all"'
-CASES = {  # the file, changes to it, the recorded chi2, and the target in minutes
+CASES = {  # the file, changes to it, the recorded chi2, and the usual minutes at most
     "smacs0723": (SMACS, "", 28.15, 5),
     "a2744": (A2744, "", None, 5),
     "a2744-as-published": (A2744, CORELESS, 150.08, 5),
@@ -74,30 +77,47 @@ def compare(run: Run, bayes: Path) -> None:
     )
 
 
-def fit(name: str, folder: Path) -> None:
+def fit(name: str, folder: Path, seed: int, workers: list[str]) -> Run:
     path, changes, recorded, minutes = CASES[name]
-    model, output = SHARED / "clusters" / path, folder / f"{name}.h5"
+    model, output = SHARED / "clusters" / path, folder / f"{name}-{seed}.h5"
     bayes = model.with_name("bayes.dat")
     if changes:
         text, model = f"base = {json.dumps(str(model))}\n{changes}\n", folder / f"{name}.toml"
         model.write_text(text)
-    options = ("--seed", "1", "--ess", "400", "--max-time", str(120 * minutes), "--no-model-error")
-    cost = of_command("hpc-lens", "run", str(model), "-o", str(output), *options)
+    options = "--seed", str(seed), "--ess", "400", "--max-time", f"{2 * minutes}m", *workers
+    cost = of_command("hpc-lens", "run", str(model), "-o", str(output), "--no-model-error", *options)
     run = open_run(output)
     ess, rhat = run.statistics["ess"].min(), run.statistics["rhat"].max()
-    show(f"{name}: {len(run.names)} parameters", cost, f"{60 * minutes} s")
+    show(f"{name}, seed {seed}: {len(run.names)} parameters", cost)
     show(f"  converged {run.converged}", f"ESS {ess:.0f}, R-hat {rhat:.4f}, {run.steps} steps")
-    show("  gradients", run.summary()["engine_calls"])
-    show(
-        "  best chi2",
-        f"{run.results['best_chi2']:.2f}",
-        f"{1.05 * recorded:.2f}" if recorded else "",
-    )
-    if recorded and bayes.exists():
+    show("  gradients; seconds", f"{run.results['engine_calls']}; {run.checkpoint.seconds}")
+    show("  best chi2; that recorded", f"{run.results['best_chi2']:.2f}; {recorded}")
+    if run.converged:
+        show("  ln Z", f"{run.results['ln_z']:.2f} +- {run.results['ln_z_error']:.2f}")
+        show("  the modes' shares", run.results["mode_share"].round(2))
+    if seed == 1 and recorded and bayes.exists():
         compare(run, bayes)
+    return run
+
+
+def agreement(runs: list[Run]) -> None:
+    """Of the share to one side of any value of any parameter, and of each image's parities."""
+    posterior, draws = Posterior(runs[0].model), [run.draws(3000) for run in runs]
+    gap = max(ks_2samp(a, b).statistic.max() for a, b in combinations(draws, 2))
+    even = np.array([np.mean([posterior.determinants(t) > 0 for t in own], axis=0) for own in draws])
+    show("  seeds differ at most: in a share", f"{max(gap, np.ptp(even, axis=0).max()):.3f}")
+    show("  in ln Z", f"{np.ptp([run.results['ln_z'] for run in runs]):.2f}")
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).mkdir(exist_ok=True)
-    for case in sys.argv[2:] or CASES:
-        fit(case, Path(sys.argv[1]))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=[name for name in CASES if name != "a2744"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
+    parser.add_argument("--workers", type=lambda count: ["--workers", count], default=[])
+    asked = parser.parse_args()
+    asked.folder.mkdir(exist_ok=True)
+    for case in asked.names:
+        found = [fit(case, asked.folder, seed, asked.workers) for seed in asked.seeds]
+        if len(found) > 1 and all(run.converged for run in found):
+            agreement(found)

@@ -20,7 +20,7 @@ from hpc_lens.runs.run import Run
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 import wrong_clusters
 
-CLUSTERS = "as1063", "smacs0723", "a2744", "macs1149", "a370"
+CLUSTERS = "as1063", "smacs0723", "a2744-as-published", "macs1149", "a370"
 PAPER = SHARED / "clusters/bayeslens-paper/inputs_paper_priors.dat"
 
 
@@ -35,7 +35,7 @@ def with_error(path: Path) -> Run:
 
 def published(folder: Path) -> None:
     ratios, chi2 = [], []
-    for path in (folder / f"{name}.h5" for name in CLUSTERS):
+    for path in (folder / f"{name}-1.h5" for name in CLUSTERS):
         before = hpc_lens.validate(hpc_lens.open_run(path, model_error=False))
         after = hpc_lens.validate(with_error(path))
         for label, found in (("without", before), ("with", after)):

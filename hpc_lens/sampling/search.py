@@ -2,7 +2,6 @@
 to, as in multi-path Pathfinder (Zhang et al. 2022). Least squares comes first, as it has no walls."""
 
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
@@ -21,7 +20,6 @@ EFFORT = 80_000  # starts x coordinates x (residuals + 60) that are always spent
 AGREEING, PATIENCE = 3, 64  # starts that must reach the best peak, unless so many have been tried
 APART = 6.0  # standard deviations, between peaks
 SOFTENINGS = (0.5, 0.15, 0.04)
-NEARBY = np.geomspace(0.5, 5, 16)
 ATTEMPTS = 9  # to get inside the walls
 MOST_FITTED = 400  # coordinates; least squares on more would cost more than the sampling
 
@@ -88,13 +86,10 @@ def explore(shared: Shared[Target], task: tuple) -> tuple[Floats, float, float]:
     the logarithm of its mass."""
     (rng, number, u), target = task, shared.get()
     u = _start(target, rng, number) if u is None else u
-    factor = curvature_factor(target, u)
-    # If it is still beyond a wall, some place within a few errors of it may not be.
-    nearby = (u + scale * factor @ rng.standard_normal(len(u)) for scale in NEARBY)
-    inside = next((at for at in chain([u], nearby) if target.log_density(at) > -np.inf), None)
-    if inside is None:
+    if not target.log_density(u) > -np.inf:
         return u, -np.inf, -np.inf
-    u, height = climb(target.gradient, inside, factor)
+    factor = curvature_factor(target, u)
+    u, height = climb(target.gradient, u, factor)
     return u, height, height + np.linalg.slogdet(factor)[1]
 
 

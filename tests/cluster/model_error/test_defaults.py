@@ -129,7 +129,7 @@ def test_a_delay_that_no_parametric_lens_meets_does_not_misguide_the_search(tiny
     first, *others = tiny.families
     timed = (replace(image, delay=(0.01 * n, 1e-4 * n)) for n, image in enumerate(first.images))
     model = replace(tiny, families=(replace(first, images=tuple(timed)), *others))
-    locator = Locator(SerialPool(), as_sampled(model, None), 1, state := {}, ())
+    locator = Locator(SerialPool(), as_sampled(model, None), 1, 4, state := {}, ())
     locator.advance()
     best = Posterior(tiny).prior.point(state["ends"][state["found"].argmax()]).theta
     assert Posterior(tiny).fit(best).rms(Posterior(tiny).layout.setup) < 1
