@@ -2,7 +2,7 @@
 
 python benchmarks/likelihood.py [growth] [paper] [smacs0723] [a2744] [macs1149]
 
-Each model is timed at 24 points of a chain from its mode, in turn.
+Each model is timed at 24 points of its warm-up, in turn.
 """
 
 import shutil
@@ -21,8 +21,6 @@ from hpc_lens.cluster.posterior import Posterior
 from hpc_lens.cluster.products.mocks import Recipe, generate
 from hpc_lens.cluster.sampler import ClusterSampler
 from hpc_lens.runtime.pool import SerialPool
-from hpc_lens.sampling.hamiltonian import Tuning, point_at, transition
-from hpc_lens.sampling.search import curvature_factor, explore
 
 MODELS = {
     "paper": ("bayeslens-paper/inputs_paper_priors.dat", 1500),
@@ -45,19 +43,15 @@ def seconds_each(call: Callable, arguments: Sequence, repeats: int = 15) -> floa
 
 def draws(model: object) -> tuple[Posterior, list[np.ndarray]]:
     """Models that fit, since LENSTOOL is slower on those that do not."""
-    sampler, rng = ClusterSampler(model, seed=0), np.random.default_rng(0)
+    sampler = ClusterSampler(replace(model, model_error="off"), seed=0)
     sampler.attach(SerialPool(), None)
-    target = sampler.target
-    u, _ = max((explore(target, rng, 0, None) for _ in range(2)), key=lambda end: end[1])
-    factor, step = curvature_factor(target, u)[None], 0.3 if len(u) == 90 else 0.04
-    tuning = Tuning(u[None], factor, factor, *np.array([[step], [1.5], [3 * len(u) ** 0.5 + 3]]))
-    points = [point_at(target, u)]
-    while len(points) < 35:  # a mode on a caustic needs short steps at first
-        point, moved = transition(target, tuning, points[-1], rng)
-        tuning.step[0] = min(step, tuning.step[0] * (1.5 if moved else 0.5))
-        tuning.duration[0] = min(1.5, 30 * tuning.step[0])
-        points += [point] * moved
-    return target, [point.u for point in points[11:]]
+    while sampler.stage != "warm-up, round 3":
+        sampler.advance(1)
+    warp, points = sampler.ensemble.warm_up.warp, []
+    for _ in range(3):
+        points += list(warp.backward(sampler.state()["ladders"][:8, -1]))
+        sampler.advance(1)
+    return sampler.target, points
 
 
 def beside_lenstool(name: str) -> None:

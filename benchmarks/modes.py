@@ -97,7 +97,11 @@ def wrong_model(kind, seed, model_error):
         model = hpc_lens.load_model(Path(folder, "model.toml"))
         if not model_error:  # as a careful user would
             model = replace(model, extra_error=Prior("uniform", 0.0, 2.0))
-        return fit(model, 1, 300, model_error=model_error)[0]
+        found = fit(model, 1, 300, model_error=model_error)[0]
+        if "makes every image" in found.get("refused", ""):  # so do as that message says
+            found = fit(replace(model, lost_penalty=100.0), 1, 300, model_error=model_error)[0]
+            found["penalised"] = True
+        return found
 
 
 def mocks(folder, first, count=10):
@@ -110,6 +114,7 @@ def mocks(folder, first, count=10):
         runs = scores_in(folder, f"{label}-*")
         seconds = [run["seconds"] for run in runs.values() if run["converged"]]
         show(f"{label} model error: converged", f"{len(seconds)} of {len(runs)}")
+        show("  that needed a lost-image penalty", sum("penalised" in r for r in runs.values()))
         show("  CPU seconds: median, most", np.percentile(seconds, [50, 100]).round(1))
         for name, run in runs.items():
             if not run["converged"]:

@@ -15,6 +15,8 @@ from hpc_lens.jit import inline, kernel
 
 PLANE, X, Y, SPACING, COLUMNS, ROWS, HEADER = range(7)
 ORDER = 6
+LANES = 32  # points that are summed at once
+PLACE, SUMS = ORDER**2 * LANES, (ORDER**2 + 2) * LANES  # in their work space, after the nodes
 NO_SPLINE = np.empty(0)
 HALVING = np.array([1, 6, 15, 20, 15, 6, 1]) / 32
 """One B-spline as a sum of those on a grid twice as fine."""
@@ -107,39 +109,72 @@ def unit_convergence() -> float:
 
 
 @inline
-def _along(spline: Floats, first: Any, w: tuple) -> float:
-    total = 0.0
-    for node in range(ORDER):
-        total += w[node] * spline[first + np.uint64(node)]
-    return total
+def _dot(w: tuple, values: tuple) -> float:
+    return (
+        w[0] * values[0] + w[1] * values[1] + w[2] * values[2]
+        + w[3] * values[3] + w[4] * values[4] + w[5] * values[5]
+    )  # fmt: skip
+
+
+@inline
+def _along_x(nodes: Floats, i: int, w: tuple) -> tuple:
+    """The weighted sum of each row of the nodes around a point."""
+    return (
+        _dot(w, _row(nodes, i, 0)), _dot(w, _row(nodes, i, 1)), _dot(w, _row(nodes, i, 2)),
+        _dot(w, _row(nodes, i, 3)), _dot(w, _row(nodes, i, 4)), _dot(w, _row(nodes, i, 5)),
+    )  # fmt: skip
+
+
+@inline
+def _row(nodes: Floats, i: int, row: int) -> tuple:
+    at = i + row * ORDER * LANES
+    return (
+        nodes[at], nodes[at + LANES], nodes[at + 2 * LANES],
+        nodes[at + 3 * LANES], nodes[at + 4 * LANES], nodes[at + 5 * LANES],
+    )  # fmt: skip
+
+
+@inline
+def _gather(grid: Floats, x: float, y: float, nodes: Floats, i: int) -> None:
+    """The coefficients around a point, which are zero off the grid, and its place in its cell."""
+    x, y = (x - grid[X]) / grid[SPACING], (y - grid[Y]) / grid[SPACING]
+    if not (2 <= x < grid[COLUMNS] - 3 and 2 <= y < grid[ROWS] - 3):
+        x = y = 2.0  # in the corner of zeros
+    column, row, columns = floor(x), floor(y), int(grid[COLUMNS])
+    for j in range(ORDER):
+        first = np.uint64(HEADER + (row - 2 + j) * columns + column - 2)
+        for k in range(ORDER):
+            nodes[np.uint64(i + (j * ORDER + k) * LANES)] = grid[first + np.uint64(k)]
+    nodes[np.uint64(i + PLACE)], nodes[np.uint64(i + PLACE + LANES)] = x - column, y - row
 
 
 @kernel
 def add_spline(spline: Floats, plane: int, at: Floats, out: Floats, potential: bool) -> None:
-    """Add the field of one plane's grids to five rows, or else their potential to the first."""
-    start = 0
+    """Add the field of one plane's grids to five rows, or else their potential to the first.
+
+    The points' coefficients are first laid side by side, so that the sums vectorise.
+    """
+    start, work = 0, np.zeros(SUMS + 5 * LANES)
     while start < len(spline):
-        columns, rows = int(spline[start + COLUMNS]), int(spline[start + ROWS])
-        x0, y0, scale = spline[start + X], spline[start + Y], 1 / spline[start + SPACING]
-        for i in range(at.shape[1] if spline[start + PLANE] == plane else 0):
-            x, y = (at[0, i] - x0) * scale, (at[1, i] - y0) * scale
-            if not (2 <= x < columns - 3 and 2 <= y < rows - 3):
-                continue
-            column, row = floor(x), floor(y)
-            (wx, dx, ddx), (wy, dy, ddy) = _weights(x - column), _weights(y - row)
-            psi = by_x = by_y = xx = yy = xy = 0.0
-            for j in range(ORDER):
-                first = np.uint64(start + HEADER + (row - 2 + j) * columns + column - 2)
-                value, slope = _along(spline, first, wx), _along(spline, first, dx)
-                psi, by_x, by_y = psi + wy[j] * value, by_x + wy[j] * slope, by_y + dy[j] * value
-                xx += wy[j] * _along(spline, first, ddx)
-                yy, xy = yy + ddy[j] * value, xy + dy[j] * slope
-            if potential:
-                out[0, i] += psi
-                continue
-            out[0, i] += scale * by_x
-            out[1, i] += scale * by_y
-            out[2, i] += scale * scale * xx
-            out[3, i] += scale * scale * yy
-            out[4, i] += scale * scale * xy
-        start += HEADER + rows * columns
+        grid, scale = spline[start:], 1 / spline[start + SPACING]
+        for first in range(0, at.shape[1] if grid[PLANE] == plane else 0, LANES):
+            count = min(LANES, at.shape[1] - first)
+            for i in range(count):
+                _gather(grid, at[0, first + i], at[1, first + i], work, i)
+            for i in range(LANES if potential else 0):
+                wx, wy = _weights(work[PLACE + i])[0], _weights(work[PLACE + LANES + i])[0]
+                work[SUMS + i] = _dot(wy, _along_x(work, i, wx))
+            for i in range(0 if potential else LANES):
+                wx, dx, ddx = _weights(work[PLACE + i])
+                wy, dy, ddy = _weights(work[PLACE + LANES + i])
+                values, slopes = _along_x(work, i, wx), _along_x(work, i, dx)
+                work[SUMS + i] = scale * _dot(wy, slopes)
+                work[SUMS + LANES + i] = scale * _dot(dy, values)
+                work[SUMS + 2 * LANES + i] = scale * scale * _dot(wy, _along_x(work, i, ddx))
+                work[SUMS + 3 * LANES + i] = scale * scale * _dot(ddy, values)
+                work[SUMS + 4 * LANES + i] = scale * scale * _dot(dy, slopes)
+            for row in range(1 if potential else 5):
+                sums, own = work[SUMS + row * LANES :], out[row, first:]
+                for i in range(count):
+                    own[i] += sums[i]
+        start += HEADER + int(grid[ROWS] * grid[COLUMNS])

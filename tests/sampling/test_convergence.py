@@ -29,6 +29,16 @@ def test_an_angle_across_its_seam_is_one_peak():
         np.testing.assert_allclose(wrapped[key], value, rtol=1e-3)
 
 
+def test_many_short_chains_are_compared_as_populations():
+    """Each is too short for its own R-hat, which would be 1.05."""
+    rng = np.random.default_rng(0)
+    chain = 0.33 * rng.normal(size=(1, 128, 1)) + rng.normal(size=(20, 128, 1))
+    assert array_stats.rhat(chain, draw_axis=0, chain_axis=1) > 1.03
+    assert diagnostics.describe(chain, np.zeros(1))["rhat"] < 1.01
+    for drift in (np.arange(128)[:, None] < 32, np.arange(20)[:, None, None] < 10):
+        assert diagnostics.describe(chain + 0.5 * drift, np.zeros(1))["rhat"] > 1.015
+
+
 def test_a_stuck_parameter_never_converges():
     found = diagnostics.describe(np.ones((100, 4, 1)), np.zeros(1))
     assert diagnostics.shortfall(found, 10) == np.inf

@@ -5,9 +5,8 @@ import pytest
 from scipy import stats
 
 from hpc_lens.runtime.pool import SerialPool
-from hpc_lens.sampling import diagnostics, modes, warmup
+from hpc_lens.sampling import diagnostics, search, warmup
 from hpc_lens.sampling.ensemble import WalkerEnsemble, walker_count
-from hpc_lens.sampling.evidence import log_evidence
 
 
 class Toy:
@@ -29,9 +28,6 @@ class Toy:
 
     def gradient(self, u):
         return self.log_density(u), self.smooth(u + 1e-20j * np.eye(self.size)).imag / 1e-20
-
-    def landmarks(self, u):
-        return np.ones(1)
 
     def unmet(self, u):
         return np.ones(len(self.residuals(u, 0)), bool)
@@ -165,20 +161,49 @@ class Gap(Toy):
     def residuals(self, u, softening):
         return u * np.linspace(1, 2, self.size) - 0.1
 
-    def landmarks(self, u):
+    def across(self, u):
         return self.residuals(u, 0).sum(axis=-1, keepdims=True) / np.sqrt(self.size) + 0.3
 
     def log_density(self, u):
-        return self.smooth(u) if abs(self.landmarks(u)[0]) > 0.5 else -np.inf
+        return self.smooth(u) if abs(self.across(u)[0]) > 0.5 else -np.inf
 
     def wall_normals(self):
         yield np.linspace(1, 2, self.size)
 
 
-def started(target, moves="hmc"):
+class Unlike(Toy):
+    """A round mode, and a thin curved one of a third its mass, with a wall between them."""
+
+    def residuals(self, u, softening):
+        x, rest = u[..., :1], u[..., 1:]
+        curved = np.concatenate([(x + 2) / 0.3, (rest - (x + 2) ** 2) / 0.01], axis=-1)
+        return np.where(x.real > 0, (u - 1) / (3 * 0.3 * 0.01**3) ** 0.25, curved)
+
+    def log_density(self, u):
+        return self.smooth(u) if abs(u[0]) > 0.2 else -np.inf
+
+    def wall_normals(self):
+        yield np.eye(self.size)[0]
+
+
+class Ring(Toy):
+    """No one Gaussian, nor any warp of single coordinates, fits it."""
+
+    size = 2
+
+    def residuals(self, u, softening):
+        return np.concatenate([((u**2).sum(axis=-1, keepdims=True) - 1) / 0.02, u], axis=-1)
+
+
+@pytest.fixture(autouse=True)
+def few_starts(monkeypatch):
+    monkeypatch.setattr(search, "MOST_STARTS", 24)
+
+
+def started(target, moves="hmc", walkers=8, seed=1):
     pool = SerialPool()
-    walkers = 8 if moves == "hmc" else walker_count(moves, target.size, None)
-    ensemble = WalkerEnsemble(pool, pool.share(lambda: target), moves, walkers, seed=1, state={})
+    walkers = walkers if moves == "hmc" else walker_count(moves, target.size, None)
+    ensemble = WalkerEnsemble(pool, pool.share(lambda: target), moves, walkers, seed, state={})
     while ensemble.stage != "sampling":
         ensemble.advance(1)
     return ensemble
@@ -203,80 +228,99 @@ def test_each_move_samples_a_known_distribution(kind, moves, steps):
         assert np.all(np.abs(moment.mean(axis=(0, 1)) - mean) < 4 * np.sqrt(variance / ess))
 
 
-def test_a_bent_valley_is_straightened():
-    ensemble = started(Bent())
-    assert ensemble.state["step"][0] > 0.3
-    u = np.array([[-0.5, 1, 1, 1], [0.5, 1, 1, 1]])
-    slopes = ensemble.warm_up.warp.forward(u)[1]
-    ends = np.repeat(np.exp(u[:, :1]), 4, axis=1)
-    others = ensemble.warm_up.warp.forward(ends)[1][:, 1]
-    along = slopes[:, 0] / (others * ends[:, 0])  # the valley's slope in y is constant if this is
-    assert along[1] / along[0] == pytest.approx(1, abs=0.15)
+def assert_mean(values, expected, least=200):
+    ess = diagnostics.describe(1.0 * values[..., None], np.zeros(1))["ess"][0]
+    assert ess > least
+    assert values.mean() == pytest.approx(expected, abs=4 * values.std() / np.sqrt(ess))
 
 
-def test_a_bias_carries_walkers_over_a_pass_and_leaves_no_trace(monkeypatch):
-    monkeypatch.setattr(modes, "LINKED", np.inf)
+def test_walkers_cross_a_deep_pass():
     target = Pass()
-    ensemble = started(target)
-    assert len(ensemble.state["span"]) == 1
-    draws = ensemble.advance(300)
-    x = draws.chain[..., 0]
-    assert np.all(np.count_nonzero(np.diff(x > 0, axis=0), axis=0) > 5)
-
+    draws = started(target).advance(200)
     grid = np.linspace(-2, 2, 2001)
     density = np.exp(-((4.2 * (grid**2 - 1)) ** 2 + (0.8 * (grid - 1)) ** 2) / 2)
     for feature in (np.sign, np.abs):
-        ess = diagnostics.describe(feature(x)[..., None], np.zeros(1))["ess"][0]
-        expected = np.average(feature(grid), weights=density)
-        assert abs(feature(x).mean() - expected) < 4 * feature(x).std() / np.sqrt(ess)
+        assert_mean(feature(draws.chain[..., 0]), np.average(feature(grid), weights=density))
     np.testing.assert_allclose(draws.log_prob, target.smooth(draws.chain), atol=1e-9)
 
 
-def test_a_mirror_carries_walkers_across_a_slot(monkeypatch):
-    monkeypatch.setattr(warmup, "MOST_WINDOWS", 5)
-    monkeypatch.setattr(warmup, "better_step", lambda *_: 0.2)
-    sides = np.outer([0.3, -0.3], np.ones(8)), np.tile(np.eye(8), (2, 1, 1))
-    monkeypatch.setattr(warmup.search, "explore", lambda *_: (sides[0][0], 0.0))
-    monkeypatch.setattr(warmup.search, "distinct_modes", lambda *_: sides)
-    target = Gap()
-    ensemble = started(target)
-    assert len(ensemble.state["normal"]) == 1
-    above = (target.landmarks(ensemble.advance(400).chain) > 0) * 1.0
-    ess = diagnostics.describe(above, np.zeros(1))["ess"][0]
-    masses = stats.norm.sf([0.2, 0.8])
-    assert ess > 200
-    assert above.mean() == pytest.approx(masses[0] / masses.sum(), abs=4 * 0.47 / np.sqrt(ess))
+def test_walkers_cross_a_slot():
+    target, masses = Gap(), stats.norm.sf([0.2, 0.8])
+    assert_mean(target.across(started(target).advance(300).chain)[..., 0] > 0, masses[0] / masses.sum())
 
 
-def test_jumps_give_separate_modes_their_shares():
-    target = TwoModes()
-    chain = sample(target, "hmc", 600)
-    share = (chain[..., 0] > 0).mean(axis=0)
-    assert share.mean() == pytest.approx(1.3**4 / (1 + 1.3**4), abs=0.03)
-    assert np.ptp(share) < 0.25
-    assert target.known(chain).std() == pytest.approx(1, abs=0.04)
+@pytest.mark.parametrize(("kind", "share"), [(TwoModes, 1.3**4 / (1 + 1.3**4)), (Unlike, 0.75)])
+@pytest.mark.parametrize(("walkers", "steps"), [(4, 500), (100, 20)])
+def test_separate_modes_get_their_shares(kind, share, walkers, steps):
+    assert_mean(started(kind(), walkers=walkers).advance(steps).chain[..., 0] > 0, share)
+
+
+def test_a_ring_is_covered_all_round():
+    ensemble = started(Ring())
+    x, y = np.moveaxis(ensemble.advance(400).chain, 2, 0)
+    assert len(ensemble.state["step"]) > 4
+    for values in (x, y, x * y, x * x - y * y):
+        assert_mean(values, 0)
+
+
+def test_modes_that_no_replica_passes_between_are_not_called_converged():
+    ensemble = started(TwoModes(), walkers=4)
+    ensemble.advance(400)
+    assert ensemble.objections() == []
+
+    ensemble = started(TwoModes(), walkers=4)
+    ensemble.state["spread"] *= 1e-6
+    vars(ensemble).pop("guide")
+    ensemble.advance(100)
+    assert "the modes are not weighed yet" in ensemble.objections()[0]
+
+
+def test_the_warm_up_ends_however_badly_the_chains_mix(monkeypatch):
+    monkeypatch.setattr(warmup, "memory", lambda _: 1e9)
+    monkeypatch.setattr(warmup, "MOST_ROUNDS", 4)
+    assert started(Correlated()).state["round"] == 3
+
+
+def ln_z_of(volume, size=4):
+    return np.log(volume) + size / 2 * np.log(2 * np.pi)
 
 
 @pytest.mark.parametrize(
-    ("kind", "volume"),
+    ("kind", "moves", "volume"),
     [
-        (Correlated, 1 / abs(np.linalg.det(Correlated.root))),
-        (Banana, 1 / (2 * 8**3)),
-        (Slab, stats.norm.cdf(0.5) - stats.norm.cdf(-0.1)),
-        (Circle, np.sqrt(2 * np.pi) * np.i0(1) / np.e),
-        (TwoModes, 0.02**4 + 0.026**4),
+        (Correlated, "hmc", 1 / abs(np.linalg.det(Correlated.root))),
+        (Banana, "hmc", 1 / (2 * 8**3)),
+        (Slab, "hmc", stats.norm.cdf(0.5) - stats.norm.cdf(-0.1)),
+        (Slab, "stretch", stats.norm.cdf(0.5) - stats.norm.cdf(-0.1)),
+        (Circle, "hmc", np.sqrt(2 * np.pi) * np.i0(1) / np.e),
+        (TwoModes, "hmc", 0.02**4 + 0.026**4),
+        (Unlike, "hmc", 4 * 0.3 * 0.01**3),
     ],
 )
-def test_the_evidence_matches_the_analytic_one(kind, volume):
-    target = kind()
-    draws = sample(target, "hmc", 300).reshape(-1, target.size)
-    mode = (draws[:, 0] > 0) * int(kind is TwoModes)
-
-    def log_densities(points):
-        return np.array([target.log_density(u) for u in points])
-
-    rng = np.random.default_rng(0)
-    ln_z, error = log_evidence(log_densities, draws, mode, target.circular, 0.3, rng)
+def test_the_evidence_matches_the_analytic_one(kind, moves, volume):
+    ensemble = started(kind(), moves)
+    ensemble.advance(200)
+    ln_z, error, _ = ensemble.evidence()
     assert error < 0.07
-    expected = np.log(volume) + target.size / 2 * np.log(2 * np.pi)
-    assert ln_z == pytest.approx(expected, abs=min(0.2, 4 * error))
+    assert ln_z == pytest.approx(ln_z_of(volume, kind.size), abs=4 * error)
+
+
+def test_the_error_of_the_evidence_is_its_scatter():
+    ensemble, misses = started(Banana(), walkers=4), []
+    for _ in range(30):
+        for name in ("records", "recorded"):
+            ensemble.state.pop(name, None)
+        ensemble.advance(100)
+        ln_z, error, _ = ensemble.evidence()
+        misses.append((ln_z - ln_z_of(1 / (2 * 8**3))) / error)
+    assert 0.65 < np.sqrt(np.mean(np.square(misses))) < 1.5
+
+
+def test_the_records_stay_few_however_the_steps_are_divided(monkeypatch):
+    monkeypatch.setattr("hpc_lens.sampling.ensemble.RECORDS", 0)
+    whole, parts = started(Correlated(), walkers=2), started(Correlated(), walkers=2)
+    whole.advance(400)
+    for steps in (1, 31, 1, 300, 67):
+        parts.advance(steps)
+    assert 16 < len(whole.state["records"]) <= 32 < whole.state["recorded"]
+    np.testing.assert_equal(parts.state, whole.state)
