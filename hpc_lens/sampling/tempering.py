@@ -16,10 +16,10 @@ from hpc_lens.sampling.hamiltonian import Dynamics, Point, Trajectory, point_at,
 from hpc_lens.sampling.reference import Reference, Tuning
 from hpc_lens.sampling.target import Density
 
-MOST_LEAPS, CORNER_LEAPS, MOST_RUNGS = 300, 6, 16
+MOST_LEAPS, MOST_RUNGS = 300, 16
+FEW_LEAPS = 5  # enough to change a replica's log ratio, or to leave a stiff corner
 JITTER = 1.6  # step sizes are within this factor of the tuned one
 BLEND = 10.0  # the temperature of the responsibilities that choose a trajectory's metric
-INNER = 1 / 6  # the length of a lower rung's trajectory, over the target's
 COMPONENT, RESTARTED, TRIES, DRAWN, RATIOS = range(5)
 """The columns of a sweep's record: the target's likeliest component; whether its replica has come
 from the reference; how many draws were tried, and whether one was inside the walls; and from there
@@ -38,9 +38,13 @@ class Guide(NamedTuple):
         lengths = np.minimum(1 + self.tuning.duration / self.tuning.step, MOST_LEAPS)
         return float(np.average(lengths, weights=self.tuning.weight))
 
+    def inner_leaps(self) -> float:
+        """Likewise of a lower rung."""
+        return min(self.leaps() / FEW_LEAPS, FEW_LEAPS)
+
     def sweep_cost(self) -> float:
         """Roughly, in gradients."""
-        return max(2 * len(self.betas) - 4, 0) * (1 + INNER * self.leaps()) + 1.5
+        return max(2 * len(self.betas) - 4, 0) * (1 + self.inner_leaps()) + 1.5
 
     def cost(self) -> float:
         """Likewise, of a step."""
@@ -85,7 +89,7 @@ class Ladder:
         field.calls = calls  # or the count would depend on how the steps are divided into tasks
         self._records: list[list[float]] = []
         self._tries = round(4 * guide.leaps()) + 4
-        self._inner_leaps = INNER * guide.leaps()
+        self._inner_leaps = guide.inner_leaps()
         self._period = int(guide.period)
         self._free_step = len(field.circular) ** -0.25  # on the reference alone
 
@@ -146,7 +150,7 @@ class Ladder:
         length /= JITTER**jitter
         # The more steps a shape calls for, the more stiff corners it has to get in and out of.
         if rng.random() < min(tuning.duration[k] / tuned / 50, 0.25):
-            jitter, length = -1 - rng.exponential(2.0), min(length, CORNER_LEAPS)
+            jitter, length = -1 - rng.exponential(2.0), min(length, FEW_LEAPS)
         step, leaps = tuned * JITTER**jitter, 1 + int(length * (0.6 + 0.8 * rng.random()))
         leaps, strongest = min(leaps, MOST_LEAPS), tuning.strongest[k] * max(1, 0.7 * tuned / step)
         dynamics = Dynamics(self.reference.parts, beta, tuning.factor[k], float(strongest), step)

@@ -30,7 +30,7 @@ INDEPENDENT, CHEAP = 40, 15_000
 MOST_KEPT = 4000  # draws of one round
 BENT = 6  # leaps in a trajectory, from which the coordinates are worth straightening
 MOST_WARPED = 120  # coordinates; with more, only the primary ones are
-SLUGGISH = 30  # steps of memory, from which sweeps may cost as much as the target's trajectories
+SLUGGISH = 30  # steps of memory, at which sweeps would cost as much as the target's trajectories
 LEAST_EFFORT, LONGEST_PERIOD = 0.25, 6
 FIRST_BETAS = np.array([0.0, 0.05, 0.3, 1.0])
 
@@ -181,9 +181,8 @@ class WarmUp:
         if number + 1 == PLAIN_ROUNDS:
             self._set_betas(FIRST_BETAS)
         # Where HMC alone mixes well, the ladder serves little but the evidence.
-        effort = np.clip(lag / SLUGGISH + len(tuning.step) - 1, LEAST_EFFORT, 1)
-        if self.phase == ROUNDS and self.size > components.FEW:
-            effort = min(effort, 2 * LEAST_EFFORT)
+        most = 1 if self.size <= components.FEW else 2 * LEAST_EFFORT
+        effort = np.clip(lag / SLUGGISH + len(tuning.step) - 1, LEAST_EFFORT, most)
         period = self.guide.sweep_cost() / self.guide.leaps() / effort
         state["period"] = np.array(np.clip(round(period), 1, LONGEST_PERIOD))
 
