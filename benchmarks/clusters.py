@@ -85,7 +85,9 @@ def fit(name: str, folder: Path, seed: int, workers: list[str]) -> Run:
         text, model = f"base = {json.dumps(str(model))}\n{changes}\n", folder / f"{name}.toml"
         model.write_text(text)
     options = "--seed", str(seed), "--ess", "400", "--max-time", f"{2 * minutes}m", *workers
-    cost = of_command("hpc-lens", "run", str(model), "-o", str(output), "--no-model-error", *options)
+    cost = of_command(
+        "hpc-lens", "run", str(model), "-o", str(output), "--no-model-error", *options
+    )
     run = open_run(output)
     ess, rhat = run.statistics["ess"].min(), run.statistics["rhat"].max()
     show(f"{name}, seed {seed}: {len(run.names)} parameters", cost)
@@ -104,7 +106,9 @@ def agreement(runs: list[Run]) -> None:
     """Of the share to one side of any value of any parameter, and of each image's parities."""
     posterior, draws = Posterior(runs[0].model), [run.draws(3000) for run in runs]
     gap = max(ks_2samp(a, b).statistic.max() for a, b in combinations(draws, 2))
-    even = np.array([np.mean([posterior.determinants(t) > 0 for t in own], axis=0) for own in draws])
+    even = np.array(
+        [np.mean([posterior.determinants(t) > 0 for t in own], axis=0) for own in draws]
+    )
     show("  seeds differ at most: in a share", f"{max(gap, np.ptp(even, axis=0).max()):.3f}")
     show("  in ln Z", f"{np.ptp([run.results['ln_z'] for run in runs]):.2f}")
 

@@ -80,7 +80,9 @@ def small(folder, first, count=9):
     show("runs that converge", f"{len(done)} of {len(runs)}")
     gaps, misses = np.abs([(run["gap"], run["miss"]) for run in done]).T
     show("the largest error of a share; of ln Z", f"{gaps.max():.3f}; {misses.max():.2f}")
-    show("CPU seconds: median, most", np.percentile([r["seconds"] for r in done], [50, 100]).round(1))
+    show(
+        "CPU seconds: median, most", np.percentile([r["seconds"] for r in done], [50, 100]).round(1)
+    )
     ratios = []
     for name in lenses:
         own = np.array([(r["ln_z"], r["ln_z_error"]) for r in done if r["lens"] == name])
@@ -109,7 +111,9 @@ def mocks(folder, first, count=10):
     for seed in range(first, first + count):
         for kind in kinds:
             for label, model_error in (("without", False), ("with", True)):
-                claimed(folder / f"{label}-{kind}-{seed}.json", wrong_model, kind, seed, model_error)
+                claimed(
+                    folder / f"{label}-{kind}-{seed}.json", wrong_model, kind, seed, model_error
+                )
     for label in ("without", "with"):
         runs = scores_in(folder, f"{label}-*")
         seconds = [run["seconds"] for run in runs.values() if run["converged"]]

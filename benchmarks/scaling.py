@@ -161,8 +161,8 @@ class ReplayPool(SerialPool):
     """Runs every task here, and keeps the time that so many workers would have taken.
 
     The master deals a task or takes in a reply in `message` seconds, one at a time, and each task
-    goes to the first idle worker. A map ends with its last reply, and the master works alone between
-    maps. Each worker builds a shared object as slowly as this process did.
+    goes to the first idle worker. A map ends with its last reply, and the master works alone
+    between maps. Each worker builds a shared object as slowly as this process did.
     """
 
     def __init__(self, size, message):
@@ -248,7 +248,9 @@ def replay_check():
 
 def sleep_on_many_ranks():
     options = {"engine": "sleeping", "walkers": 31, "seed": 1, "model_error": False}
-    run = hpc_lens.sample(example("tiny").model, "real.h5", steps=40, ess=1e9, quiet=True, **options)
+    run = hpc_lens.sample(
+        example("tiny").model, "real.h5", steps=40, ess=1e9, quiet=True, **options
+    )
     print(run.checkpoint.seconds["sampling"])
 
 

@@ -20,6 +20,7 @@ from hpc_lens.cluster.posterior import Posterior
 from hpc_lens.runtime.pool import SerialPool
 from hpc_lens.sampling.hamiltonian import Dynamics, point_at, trajectory
 from hpc_lens.sampling.reference import Reference, Tuning
+from hpc_lens.sampling.tempering import Guide
 from hpc_lens.sampling.warp import Warp, Warped
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
@@ -49,7 +50,9 @@ def smc(field, reference, particles, leaps, rng, factor=None):
         rise = 1 - beta if spare(1 - beta) > 0 else brentq(spare, 0, 1 - beta)
         ln_z, beta = ln_z + logsumexp(rise * ratios) - np.log(len(ratios)), beta + rise
         below = softmax(rise * ratios).cumsum()
-        points = [points[i] for i in below.searchsorted((np.r_[:particles] + rng.random()) / particles)]
+        points = [
+            points[i] for i in below.searchsorted((np.r_[:particles] + rng.random()) / particles)
+        ]
         spread = np.cov([point.u for point in points], rowvar=False) + 1e-12 * np.eye(size)
         metric = np.linalg.cholesky(spread) if factor is None else factor
         for _ in range(2):
@@ -59,7 +62,9 @@ def smc(field, reference, particles, leaps, rng, factor=None):
                 dynamics = Dynamics(reference.parts, beta, metric, 3 * size**0.5 + 3, own)
                 path = trajectory(field, dynamics, leaps, point, rng)
                 points[index] = path.end if rng.random() < path.acceptance else point
-            step *= np.exp(2 * np.mean([a is not b for a, b in zip(before, points, strict=True)]) - 1.3)
+            step *= np.exp(
+                2 * np.mean([a is not b for a, b in zip(before, points, strict=True)]) - 1.3
+            )
     return np.array([point.u for point in points]), ln_z
 
 
@@ -93,11 +98,13 @@ def cluster(path, rng, populations=4):
     posterior, warp = shared.get(), Warp.of_slopes(state["warp"])
     finite = sum(posterior.log_density(posterior.draw_unit(rng)) > -np.inf for _ in range(2000))
     show(f"{path}: prior draws that make every image", f"{finite} of 2000")
-    tuning = Tuning(*(state[name] for name in Tuning._fields))
+    tuning = Guide.of(state).tuning
     start, reference = posterior.calls, Reference(tuning, posterior.circular)
     factor, field = tuning.factor[tuning.weight.argmax()], Warped(shared, warp)
     found = [smc(field, reference, 100, 12, rng, factor) for _ in range(populations)]
-    thetas = np.array([[posterior.prior.point(u).theta for u in warp.backward(y)] for y, _ in found])
+    thetas = np.array(
+        [[posterior.prior.point(u).theta for u in warp.backward(y)] for y, _ in found]
+    )
     calls, known = posterior.calls - start, run.statistics
     # The squared error of a mean, in variances, is one over the effective sample size.
     errors = ((thetas.mean(axis=1) - known["mean"]) / known["sd"])[:, run.periods == 0] ** 2

@@ -78,6 +78,10 @@ class Cluster(Kind):
         if any(lost := run.results.get("best_lost", ())):
             named = ", ".join(image.id for image in compress(run.model.images, lost))
             yield f"the best fit loses {named}, which chi2 and rms leave out"
+        if not run.converged:
+            from hpc_lens.sampling.verdict import obstacles
+
+            yield from obstacles(run.results)
 
     def is_main(self, name: str) -> bool:
         return not name.startswith("galaxy.")

@@ -222,7 +222,7 @@ class ClusterSampler:
 
 
 def short_run(sampler: ClusterSampler, pool: Pool) -> State:
-    """If model error cannot be added it is `unfitted`, as the stated posterior must still finish."""
+    """Model error that cannot be added is `unfitted`, so that the stated posterior finishes."""
     try:
         return converge(sampler, pool, SHORT_ESS, SHORT_STEPS)
     except (InputError, np.linalg.LinAlgError):

@@ -73,12 +73,14 @@ def edge_warnings(
             )
 
 
-def disagreement(names: Sequence[str], rhat: Floats) -> Iterator[str]:
+def disagreement(names: Sequence[str], rhat: Floats, steps: int) -> Iterator[str]:
     worst = [index for index in np.argsort(-rhat) if rhat[index] >= MAX_RHAT]
     if worst:
         listed = ", ".join(f"{names[i]} (R-hat {rhat[i]:.3f})" for i in worst[:NAMED])
         others = f" and {len(worst) - NAMED} more" if len(worst) > NAMED else ""
-        yield f"walkers disagree on {listed}{others}; run for longer"
+        needed = float(f"{steps * (rhat[worst[0]] - 1) / (MAX_RHAT - 1):.1g}")
+        rate = f"; at this rate they would agree after some {needed:,.0f} steps"
+        yield f"walkers disagree on {listed}{others}" + rate * isfinite(needed)
 
 
 def warnings(run: Run) -> Iterator[str]:
@@ -86,7 +88,7 @@ def warnings(run: Run) -> Iterator[str]:
     yield from run.checkpoint.objections
     if run.steps:
         yield from edge_warnings(run.names, run.bounds, run.statistics)
-        yield from disagreement(run.names, run.statistics["rhat"])
+        yield from disagreement(run.names, run.statistics["rhat"], run.steps)
     if len(run.results.get("mode_share", ())) > 1:
         yield f"the posterior has {len(run.results['mode_share'])} separate modes"
         if run.results.get("more_modes"):

@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.sampling.metric import Trail, reshape
 from hpc_lens.sampling.reference import Tuning
 from hpc_lens.sampling.target import offset
 
@@ -70,9 +71,8 @@ def drop(tuning: Tuning, label: Ints, log_densities: Floats) -> tuple[Tuning, In
     kept = ~(mass < np.nanmax(mass) - NEGLIGIBLE)
     # Within one mode, the log density scatters by about sqrt(size / 2).
     usual = log_densities > level[label] - 5 - 4 * np.sqrt(size / 2)
-    return tuning.only(np.flatnonzero(kept)), np.where(
-        kept[label] & usual, (np.cumsum(kept) - 1)[label], -1
-    )
+    label = np.where(kept[label] & usual, (np.cumsum(kept) - 1)[label], -1)
+    return tuning.only(np.flatnonzero(kept)), label
 
 
 def _halves(draws: Floats) -> tuple[float, Bools]:
@@ -111,3 +111,20 @@ def split(
                 pending += [k, len(parents)]
                 parents.append(parents[k])
     return tuning.only(parents), label
+
+
+def regroup(
+    tuning: Tuning, label: Ints, trail: Trail, memory: float, circular: Bools, settled: bool
+) -> tuple[Tuning, Ints, bool]:
+    """Drop, if the chains have `settled`; merge, split and fit again. Also returns whether any
+    component was split."""
+    before = len(tuning.step)
+    if settled:
+        tuning, label = drop(tuning, label, trail.log_densities)
+    tuning, label = merge(tuning, label, memory, circular)
+    merged = len(tuning.step)
+    tuning, label = split(tuning, label, trail.positions, memory, circular)
+    grown = len(tuning.step) > merged
+    for _ in range(3 if grown else merged < before):  # new halves are slow to forget their parent
+        tuning = reshape(tuning, trail, label, circular)
+    return tuning, label, grown

@@ -18,6 +18,7 @@ from hpc_lens.sampling.protocol import History, Pool
 MAX_RHAT = 1.01
 MIN_STEPS = 8
 POPULATIONS, FEW_WALKERS = 4, 8  # so few walkers are compared one by one
+CROWD = 32  # walkers; more may be done in a few steps
 PERCENTILES = {"p2.5": 2.5, "p16": 16.0, "median": 50.0, "p84": 84.0, "p97.5": 97.5}
 READ_VALUES, WORK_VALUES = 1 << 21, 1 << 16  # how many are in memory, and in the cache
 
@@ -57,13 +58,6 @@ def normal_scores(chains: Floats) -> Floats:
     return scores.reshape(chains.shape)
 
 
-def variances(chains: Floats) -> tuple[Floats, Floats]:
-    """The mean variance within chains, and the estimate that adds the spread between them."""
-    draws = chains.shape[2]
-    within = chains.var(axis=2, ddof=1).mean(axis=1)
-    return within, within * (draws - 1) / draws + chains.mean(axis=2).var(axis=1, ddof=1)
-
-
 def populations(walkers: int) -> list[Ints]:
     return np.array_split(np.arange(walkers), walkers if walkers <= FEW_WALKERS else POPULATIONS)
 
@@ -85,7 +79,8 @@ def rhat(halves: Floats) -> Floats:
 def ess(chains: Floats) -> Floats:
     """Autocorrelations are summed in pairs, while those stay positive (Geyer 1992)."""
     _, count, draws = chains.shape
-    within, total = variances(chains)
+    within = chains.var(axis=2, ddof=1).mean(axis=1)
+    total = within * (draws - 1) / draws + chains.mean(axis=2).var(axis=1, ddof=1)
     length = scipy.fft.next_fast_len(2 * draws, real=True)
     spectrum = scipy.fft.rfft(chains - chains.mean(axis=2, keepdims=True), length)
     covariance = scipy.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=1), length) / draws
@@ -120,7 +115,11 @@ def describe(chain: Floats, periods: Floats) -> Statistics:
     tails = normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
     with np.errstate(divide="ignore", invalid="ignore"):
         moved = np.where(rows[:, 0] < rows[:, -1], 1.0, np.nan)
-        return found | {"ess": moved * ess(bulk), "rhat": moved * np.fmax(rhat(bulk), rhat(tails))}
+        sizes, walkers = ess(bulk), chain.shape[1]
+        if walkers > CROWD:  # short chains cut the sum short, but their means' scatter tells
+            means = np.add(*np.split(bulk.mean(axis=2), 2, axis=1)) / 2
+            sizes = np.minimum(sizes, walkers * bulk.var(axis=(1, 2)) / means.var(axis=1, ddof=1))
+        return found | {"ess": moved * sizes, "rhat": moved * np.fmax(rhat(bulk), rhat(tails))}
 
 
 def thinning(steps: int, walkers: int, parameters: int, target_ess: float) -> int:

@@ -99,7 +99,9 @@ class Driver:
         seconds[name] = seconds.get(name, 0.0) + time.monotonic() - start
 
     def is_done(self) -> bool:
-        steps = self.checkpoint.steps
+        checkpoint, steps = self.checkpoint, self.checkpoint.steps
+        if self.sampler.stage != "sampling" and checkpoint.status != "finished":
+            return False  # a run of format 1 has steps, and yet warms up again
         is_due = steps == next_check(steps, self.sampler.walkers)
         return steps >= self.goal.steps or (is_due and self.has_converged())
 

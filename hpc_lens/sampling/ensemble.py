@@ -20,7 +20,7 @@ from hpc_lens.sampling.warp import Warped
 
 WALKERS = 4  # by default; R-hat < 1.01 needs some 200 effective draws of each
 CHAINS = 8  # the fewest in warm-up
-RECORDS = 4000  # the most that are kept, or a few dozen of each walker if that is more
+RECORDS = 4000  # of sweeps: the most that are kept, or 32 of each walker if that is more
 
 
 def walker_count(moves: str, size: int, walkers: int | None) -> int:
@@ -88,7 +88,7 @@ class WalkerEnsemble:
         turns = [np.count_nonzero(homes[:chain] == own) for chain, own in enumerate(homes)]
         chosen = np.resize(np.argsort(turns, kind="stable"), self.walkers)
         chosen = chosen[np.argsort(homes[chosen], kind="stable")]
-        state.update(ladders=state["ladders"][chosen], fresh=state["fresh"][chosen] & False)
+        state.update(ladders=state["ladders"][chosen], fresh=np.zeros_like(state["fresh"][chosen]))
 
     def _take(self, results: Iterable[tuple]) -> None:
         """Keep the ladders' states, and every n-th of their records so far, for a power of two."""
@@ -127,7 +127,8 @@ class WalkerEnsemble:
         scores = pool.map(partial(score, self.density), walkers)
         log_density, blobs = map(np.array, zip(*scores, strict=True))
         if len(allowed := np.flatnonzero(log_density > -np.inf)):
-            own = np.where(log_density > -np.inf, range(self.walkers), np.resize(allowed, self.walkers))
+            own = np.resize(allowed, self.walkers)
+            own[allowed] = allowed
             state.update(walker=walkers[own], log_density=log_density[own], blobs=blobs[own])
             state.update(phase=np.array(SAMPLING), steps=state.get("steps", np.array(0)))
             for name in () if stretch else ("records", "recorded", "restarts"):

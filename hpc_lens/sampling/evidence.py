@@ -13,7 +13,7 @@ class Evidence(NamedTuple):
     ln_z: float
     error: float
     deviations: Floats
-    """(steps, walkers). The mean of any part is how far its own estimate would lie, to first order."""
+    """(steps, walkers). The mean of any part is, to first order, how far its own ln Z lies."""
 
 
 def log_evidence(betas: Floats, records: Floats) -> Evidence:

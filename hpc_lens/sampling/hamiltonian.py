@@ -14,6 +14,7 @@ from hpc_lens.sampling.target import Field
 MOST_BOUNCES = 4
 MOST_WALLS = 3  # that one point may lie beyond
 SAME = 0.1  # the squared sine of the angle between two normals of one wall
+NO_WALLS = np.empty(0)
 
 
 class Dynamics(NamedTuple):
@@ -94,7 +95,7 @@ def _leap(
     Beyond a wall the momentum is mirrored between the two half kicks. For any normal that depends
     on position alone, that is reversible and keeps volume.
     """
-    factor, step, before = dynamics[2], dynamics[4], None
+    factor, step, before = dynamics[2], dynamics[4], NO_WALLS
     for attempt in range(MOST_BOUNCES + 1):
         u = _drift(factor, step, u, momentum, kick)
         log_density, force = field.gradient(u)
@@ -109,8 +110,7 @@ def _leap(
             break
         walls = [wall / length for wall, length in zip(walls, lengths, strict=True)]
         across = np.linalg.qr(np.transpose(walls))[0].T if len(walls) > 1 else walls[0][None]
-        again = before is not None and across.shape == before.shape
-        if again and np.sum(across.dot(np.transpose(before)) ** 2) > len(walls) - SAME:
+        if across.shape == before.shape and np.sum(across.dot(before.T) ** 2) > len(walls) - SAME:
             break  # the same wall, so the bounce was not a true one
         momentum -= 2 * across.dot(momentum).dot(across)
         normals += met * (attempt == 0)

@@ -1,4 +1,4 @@
-"""Estimates of each component's shape from the positions, forces and walls that chains met in it."""
+"""Each component's shape, from the positions, forces and walls that chains met in it."""
 
 from math import sqrt
 from typing import NamedTuple
@@ -72,7 +72,8 @@ def reshape(tuning: Tuning, trail: Trail, label: Ints, circular: Bools) -> Tunin
     counts, shapes = np.bincount(label[label >= 0], minlength=len(tuning.step)), []
     for k, (_, *old) in enumerate(zip(*tuning, strict=True)):
         own = Trail(*(part[label == k] for part in trail))
-        shapes.append(_shape(own, old[0], *old[2:4], circular) if counts[k] > 2 else old)
+        centre, _, factor, step, *_ = old
+        shapes.append(_shape(own, centre, factor, step, circular) if counts[k] > 2 else old)
     weight = (1 - SPARE) * counts / counts.sum() + SPARE / len(counts)
     return Tuning(weight, *map(np.array, zip(*shapes, strict=True)))
 

@@ -72,7 +72,11 @@ class Reference:
         self._freedom = nu = size + FREEDOM
         constant = lgamma((nu + size) / 2) - lgamma(nu / 2) - size / 2 * log(nu * pi)
         log_norm = np.log(weight) - tuning.log_volumes() + constant
-        self.parts = (*map(np.ascontiguousarray, (tuning.centre, tuning.spread)), log_norm, circular)
+        self.parts = (
+            *map(np.ascontiguousarray, (tuning.centre, tuning.spread)),
+            log_norm,
+            circular,
+        )
         self._below, self._turns = weight.cumsum()[:-1], np.flatnonzero(circular)
         self._no_force = np.empty(0)
 

@@ -1,5 +1,5 @@
 """The reference's first guess: Laplace's approximation at the peaks that draws of the prior lead
-to, as in multi-path Pathfinder (Zhang et al. 2022). Least squares comes first, as it has no walls."""
+to, as in multi-path Pathfinder (Zhang et al. 2022). Least squares goes first, having no walls."""
 
 from functools import partial
 
@@ -98,7 +98,9 @@ def _scatter(shared: Shared[Target], task: tuple) -> tuple[Floats, float]:
     of the posterior (randomised maximum likelihood; Oliver, He & Reynolds 1996)."""
     (rng, u), target = task, shared.get()
     noise = rng.standard_normal(len(target.residuals(u, 1.0)))
-    u = descend(lambda u: target.residuals(u, SOFTENINGS[-1]) - noise, u, np.arange(len(u)), 60, 0.01)
+    u = descend(
+        lambda u: target.residuals(u, SOFTENINGS[-1]) - noise, u, np.arange(len(u)), 60, 0.01
+    )
     return u, target.log_density(u)
 
 
@@ -132,7 +134,9 @@ class Search:
         starts = enumerate([None] * self.batch if points is None else points, first)
         tasks = [(stream(self.seed, SEARCH, number), number, u) for number, u in starts]
         results = Batched(self.pool, 4).map(partial(explore, self.shared), tasks)
-        for name, values in zip(("ends", "found", "masses"), zip(*results, strict=True), strict=True):
+        for name, values in zip(
+            ("ends", "found", "masses"), zip(*results, strict=True), strict=True
+        ):
             state[name] = np.concatenate([state[name], values])
         found, patient = state["found"], len(state["found"]) < max(PATIENCE, 2 * self.least)
         if found.max() == -np.inf and not (patient and points is None):
@@ -151,7 +155,9 @@ class Search:
     def along_ridges(self, peaks: Floats, factors: Floats, most: int) -> tuple[Floats, Floats]:
         """Those, and then places on their ridges that their Gaussians do not reach."""
         tasks = [(stream(self.seed, ROUNDS, n), peaks[n % len(peaks)]) for n in range(3 * most)]
-        ends, heights = zip(*Batched(self.pool).map(partial(_scatter, self.shared), tasks), strict=True)
+        ends, heights = zip(
+            *Batched(self.pool).map(partial(_scatter, self.shared), tasks), strict=True
+        )
         lowest = np.resize([*map(self.target.log_density, peaks)], len(ends)) - NEGLIGIBLE
         return self._distinct([*peaks], [*factors], np.array(ends)[heights > lowest], most)
 

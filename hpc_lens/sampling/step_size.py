@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpc_lens.arrays import Floats
+from hpc_lens.arrays import Bools, Floats
 from hpc_lens.sampling.protocol import Shared
 from hpc_lens.sampling.target import Target
 from hpc_lens.sampling.tempering import JITTER, Ladder
@@ -10,7 +10,8 @@ from hpc_lens.sampling.warp import Warp, Warped
 
 
 def try_steps(target: Shared[Target], warp: Warp, task: tuple) -> tuple:
-    """Run one ladder. Returns the fields of a `Trail` and each point's component, the trials, and what the ladder `saved`.
+    """Run one ladder. Returns the fields of a `Trail` and each point's component; the trials; and
+    what the ladder `saved`.
 
     Each trial is a component, the jitter of its step size, the squared jump per gradient, and the
     acceptance if the trajectory never had to turn back.
@@ -31,7 +32,7 @@ def try_steps(target: Shared[Target], warp: Warp, task: tuple) -> tuple:
     return trail, trials, *ladder.saved()
 
 
-def better_step(step: float, trials: Floats, own: Floats, earlier: float) -> float:
+def better_step(step: float, trials: Floats, own: Bools, earlier: float) -> float:
     """Climb the squared jump per gradient, given some (steps, chains) trials, which of them are a
     component's `own`, and how many times as many came `earlier`. A chain that is stuck counts as
     much as one that runs free.

@@ -8,17 +8,15 @@ from hpc_lens.arrays import Ints
 from hpc_lens.sampling import diagnostics
 from hpc_lens.sampling.protocol import History, Pool
 
+FIRST_CHECK = 48
 WATCHED = 8
 
 
 def next_check(steps: int, walkers: int) -> int:
-    """The first step count, from `steps` on, of a fixed schedule that grows by a twelfth.
-
-    Many walkers may be done in a few steps, so theirs begins sooner.
-    """
-    check = first = 48 if walkers <= 32 else 12
+    """The first step count, from `steps` on, of a fixed schedule that grows by a twelfth."""
+    check = FIRST_CHECK if walkers <= diagnostics.CROWD else 12
     while check < steps:
-        check += max(first // 3, check // 12)
+        check += 4 if check < FIRST_CHECK else max(16, check // 12)
     return check
 
 

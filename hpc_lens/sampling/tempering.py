@@ -12,7 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hpc_lens.arrays import Bools, Floats, Ints
+from hpc_lens.sampling.components import FEW
 from hpc_lens.sampling.hamiltonian import Dynamics, Point, Trajectory, point_at, trajectory
+from hpc_lens.sampling.protocol import State
 from hpc_lens.sampling.reference import Reference, Tuning
 from hpc_lens.sampling.target import Density
 
@@ -20,6 +22,8 @@ MOST_LEAPS, MOST_RUNGS = 300, 16
 FEW_LEAPS = 5  # enough to change a replica's log ratio, or to leave a stiff corner
 JITTER = 1.6  # step sizes are within this factor of the tuned one
 BLEND = 10.0  # the temperature of the responsibilities that choose a trajectory's metric
+SLUGGISH = 30  # steps of memory, at which sweeps would cost as much as the target's trajectories
+LEAST_EFFORT, LONGEST_PERIOD = 0.25, 6
 COMPONENT, RESTARTED, TRIES, DRAWN, RATIOS = range(5)
 """The columns of a sweep's record: the target's likeliest component; whether its replica has come
 from the reference; how many draws were tried, and whether one was inside the walls; and from there
@@ -32,6 +36,10 @@ class Guide(NamedTuple):
     """Rising from 0 to 1, or else 1 alone."""
     period: Ints
     """The steps from one sweep of the ladder to the next."""
+
+    @classmethod
+    def of(cls, state: State) -> "Guide":
+        return cls(Tuning(*map(state.__getitem__, Tuning._fields)), state["betas"], state["period"])
 
     def leaps(self) -> float:
         """Of a typical trajectory of the target."""
@@ -121,8 +129,9 @@ class Ladder:
                 gap, (a, b) = self.betas[low + 1] - self.betas[low], rungs[low : low + 2]
                 if log(1 - rng.random()) < gap * (a.ratio - b.ratio):
                     rungs[low : low + 2] = b, a
-        self._records.append([rungs[last].shares.argmax(), rungs[last].fresh, *drawn, *ratios])
-        rungs[last] = rungs[last]._replace(fresh=False)
+        top = rungs[last]
+        self._records.append([int(top.shares.argmax()), top.fresh, *drawn, *ratios])
+        rungs[last] = top._replace(fresh=False)
 
     def _renew(self, rng: np.random.Generator) -> tuple[int, bool]:
         """Draw the lowest replica afresh, or move it if no draw falls inside the walls."""
@@ -177,3 +186,12 @@ def schedule(betas: Floats, ratios: Floats) -> Floats:
     least = betas[1] / 3
     spaced = np.exp(np.interp(levels, barrier, np.log(betas + least))) - least
     return np.concatenate([[0.0], spaced[1:-1], [1.0]])
+
+
+def sweep_period(guide: Guide, memory: float) -> int:
+    """Where HMC alone mixes well, sweeps serve little but the evidence. And in many dimensions what
+    mixes slowest is a tail that the reference lacks, which only HMC can leave."""
+    count, size = guide.tuning.centre.shape
+    most = 1 if size <= FEW else 2 * LEAST_EFFORT
+    effort = np.clip(memory / SLUGGISH + count - 1, LEAST_EFFORT, most)
+    return int(np.clip(round(guide.sweep_cost() / guide.leaps() / effort), 1, LONGEST_PERIOD))

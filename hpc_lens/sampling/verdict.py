@@ -7,10 +7,12 @@ import numpy as np
 from hpc_lens.arrays import Floats, Ints
 from hpc_lens.sampling.diagnostics import by_population
 from hpc_lens.sampling.evidence import log_evidence
+from hpc_lens.sampling.protocol import State
 from hpc_lens.sampling.tempering import COMPONENT, DRAWN, RATIOS, Guide, rejections
 
 LN_Z_ERROR, SHARE_ERROR = 0.2, 0.025  # the largest standard errors
 RESTARTS = 30  # a mode with a tenth of the mass is then 95% sure to have been reached
+LONG, RARE = 50, 50  # leaps in a trajectory, and sweeps for each restart, that are worth a remark
 
 
 def _standard_error(means: Floats) -> Floats:
@@ -33,6 +35,25 @@ def objections(guide: Guide, records: Floats, restarts: Ints) -> Iterator[str]:
     if records[..., DRAWN].sum() >= RESTARTS:
         ln_z, error, deviations = log_evidence(guide.betas, records)
         each = ln_z + by_population(deviations)
-        if max(error, _standard_error(each)) > LN_Z_ERROR * max(1, np.sqrt(size) / 10):
+        if max(error, float(_standard_error(each))) > LN_Z_ERROR * max(1, size**0.5 / 10):
             listed = ", ".join(f"{value:.1f}" for value in each)
             yield f"ln Z is uncertain by {error:.2f}, and the populations give {listed}"
+
+
+def obstacles(state: State) -> Iterator[str]:
+    """What makes a run slow, from its sampler's state."""
+    if "restarts" not in state:
+        return
+    leaps = Guide.of(state).leaps()
+    if leaps > LONG:
+        yield (
+            f"a trajectory takes {leaps:.0f} gradients, as on a thin curved ridge or between walls "
+            "where images are lost; fixing one of the slowest parameters, or a prior on it, helps"
+        )
+    sweeps = int(state["recorded"]) * len(state["ladders"])
+    if sweeps > RARE * (state["restarts"] + 3):
+        yield (
+            f"only {state['restarts']} of {sweeps} draws of the reference have reached the "
+            "posterior, so walkers seldom change modes; narrow the priors to sample each alone, "
+            "and weigh them by ln Z"
+        )

@@ -19,7 +19,7 @@ from hpc_lens.sampling.search import DISPERSAL, ROUNDS, SEARCH, Search
 from hpc_lens.sampling.step_size import better_step, try_steps
 from hpc_lens.sampling.straightening import straighten
 from hpc_lens.sampling.target import Target, offset
-from hpc_lens.sampling.tempering import RATIOS, Guide, schedule
+from hpc_lens.sampling.tempering import RATIOS, Guide, schedule, sweep_period
 from hpc_lens.sampling.warp import Warp
 
 LEAPS_PER_PIECE = 1500
@@ -30,8 +30,6 @@ INDEPENDENT, CHEAP = 40, 15_000
 MOST_KEPT = 4000  # draws of one round
 BENT = 6  # leaps in a trajectory, from which the coordinates are worth straightening
 MOST_WARPED = 120  # coordinates; with more, only the primary ones are
-SLUGGISH = 30  # steps of memory, at which sweeps would cost as much as the target's trajectories
-LEAST_EFFORT, LONGEST_PERIOD = 0.25, 6
 FIRST_BETAS = np.array([0.0, 0.05, 0.3, 1.0])
 
 
@@ -53,8 +51,7 @@ class WarmUp:
 
     @property
     def guide(self) -> Guide:
-        tuning = Tuning(*(self.state[name] for name in Tuning._fields))
-        return Guide(tuning, self.state["betas"], self.state["period"])
+        return Guide.of(self.state)
 
     @property
     def warp(self) -> Warp:
@@ -75,15 +72,16 @@ class WarmUp:
     def _start_chains(self) -> None:
         most = components.most_components(self.size)
         peaks, factors = self.search.peaks(most + 1)
-        self.state["more_modes"] = np.array(len(peaks) > most)
+        more_modes, peaks, factors = len(peaks) > most, peaks[:most], factors[:most]
         if self.size <= components.FEW:
             peaks, factors = self.search.along_ridges(peaks, factors, most)
-        count = min(len(peaks), most)
-        home = np.arange(max(self.least_chains, 2 * count)) % count
+        home = np.arange(max(self.least_chains, 2 * len(peaks))) % len(peaks)
+        spread = np.asarray(np.linalg.cholesky(factors @ factors.transpose(0, 2, 1)), dtype=float)
         step, strongest = 0.5 * self.size**-0.25, 3 * np.sqrt(self.size) + 3
         weight, *guesses = np.outer([1, step, 1.5, strongest], np.ones(len(peaks)))
         self.state.update(
-            Tuning(weight, peaks, factors, factors, *guesses).only(home[:count])._asdict(),
+            Tuning(weight, peaks, spread, factors, *guesses)._asdict(),
+            more_modes=np.array(more_modes),
             warp=Warp.none(self.size).slopes,
             betas=np.ones(1),
             period=np.array(1),
@@ -93,25 +91,21 @@ class WarmUp:
             phase=np.array(ROUNDS),
             **dict.fromkeys(("round", "done", "spent"), np.array(0)),
         )
-        # A curvature factor is not triangular.
-        self.state["spread"] = np.linalg.cholesky(factors @ factors.transpose(0, 2, 1))[:count]
 
     def _run_piece(self) -> None:
         state, guide, homes = self.state, self.guide, self.state["home"]
         number, done, plain = int(state["round"]), int(state["done"]), len(guide.betas) == 1
         length = max(ceil(min(100 + self.size, 400) * 1.7**number / len(homes)), 8)
         count = min(length - done, ceil(LEAPS_PER_PIECE / guide.cost()), ceil(length / 4))
-        alone = [guide._replace(tuning=guide.tuning.only([k])) for k in np.arange(homes.max() + 1)]
-        chains = enumerate(zip(homes, state["ladders"], state["fresh"], strict=True))
-        steps = range(done, done + count)
-        tasks = [
-            (stream(self.seed, ROUNDS, number, done, c), alone[k] if plain else guide, *now, steps)
-            for c, (k, *now) in chains
-        ]
+        steps, tasks = range(done, done + count), []
+        for chain, home in enumerate(homes):
+            own = guide._replace(tuning=guide.tuning.only([home])) if plain else guide
+            rng = stream(self.seed, ROUNDS, number, done, chain)
+            tasks.append((rng, own, state["ladders"][chain], state["fresh"][chain], steps))
         results = self.pool.map(partial(try_steps, self.shared, self.warp), tasks)
-        trails, trials, records, ladders, fresh = zip(*results, strict=True)
+        trails, each, records, ladders, fresh = zip(*results, strict=True)
         *piece, label = (np.stack(part, axis=1) for part in zip(*trails, strict=True))
-        trials, label = np.stack(trials, axis=1), label + plain * homes
+        trials, label = np.stack(each, axis=1), label + plain * homes
         tried = trials[..., 0] + plain * homes
 
         for k, step in enumerate(guide.tuning.step):
@@ -131,7 +125,7 @@ class WarmUp:
             # Pieces may be too short to judge the betas by.
             ratios = np.concatenate(records)[:, RATIOS:]
             state["ratios"] = np.concatenate([state.get("ratios", ratios[:0]), ratios])
-            if len(state["ratios"]) >= min(length * len(homes) / guide.period / 3, 100):
+            if len(state["ratios"]) >= min(length * len(homes) / int(guide.period) / 3, 100):
                 self._set_betas(schedule(guide.betas, state.pop("ratios")))
         if done + count == length:
             self._close_round(number, length, Trail(*(state.pop(name) for name in Trail._fields)))
@@ -147,44 +141,29 @@ class WarmUp:
         label, plain = state.pop("label"), len(state["betas"]) == 1
         if number and self.guide.leaps() > BENT:
             trail, tuning = self._rewarp(trail, tuning, label)
-        tuning, before = reshape(tuning, trail, label, circular), len(tuning.step)
+        tuning = reshape(tuning, trail, label, circular)
         centres = tuning.centre[label if plain else tuning.weight.argmax()]
         lag = max(1.0, memory(offset(trail.positions, centres, circular)))
-
-        if number:
-            tuning, label = components.drop(tuning, label, trail.log_densities)
-        tuning, label = components.merge(tuning, label, lag, circular)
-        merged = len(tuning.step)
-        tuning, label = components.split(tuning, label, trail.positions, lag, circular)
-        grown = len(tuning.step) > merged
-        # New halves take several fits to forget their parent.
-        for _ in range(3 if grown else merged < before):
-            tuning = reshape(tuning, trail, label, circular)
+        tuning, label, grown = components.regroup(tuning, label, trail, lag, circular, number > 0)
         self._place_chains(trail.positions, label)
 
-        lag *= length / len(label)
+        lag, chains = lag * (length / len(label)), label.shape[1]
         # A quarter of the longest oscillation, and more where the chains still diffuse.
-        tuning.duration[:] *= np.where(np.isin(range(len(tuning.step)), label), np.clip(lag**0.2, 1.3, 2.0), 1)
+        tuning.duration[np.unique(label[label >= 0])] *= np.clip(lag**0.2, 1.3, 2.0)
         wanted = INDEPENDENT * (3 if state["spent"] < CHEAP else 1)
-        mixed = length > 3 * lag and length * label.shape[1] > wanted * lag and not grown
-        if (
-            number + 1 == MOST_ROUNDS
-            or (mixed and not plain)
-            or (number >= 4 and state["spent"] > PATIENCE * max(1, label.shape[1] / 24))
-        ):
+        mixed = length > lag * max(3, wanted / chains) and not (grown or plain)
+        weary = number >= 4 and state["spent"] > PATIENCE * max(1, chains / 24)
+        if mixed or weary or number + 1 == MOST_ROUNDS:
             # Slow mixing is partly a few stiff corners, which a shorter step gets out of.
             tuning.step[:] *= np.clip((lag / 3) ** -0.17, 0.62, 0.9)
             state["phase"] = np.array(DISPERSAL)
+        else:
+            state["round"] = np.array(number + 1)
         state.pop("ratios", None)
         state.update(tuning._asdict(), memory=np.array(lag), done=np.array(0))
-        state["round"] = np.array(number + (self.phase == ROUNDS))
         if number + 1 == PLAIN_ROUNDS:
             self._set_betas(FIRST_BETAS)
-        # Where HMC alone mixes well, the ladder serves little but the evidence.
-        most = 1 if self.size <= components.FEW else 2 * LEAST_EFFORT
-        effort = np.clip(lag / SLUGGISH + len(tuning.step) - 1, LEAST_EFFORT, most)
-        period = self.guide.sweep_cost() / self.guide.leaps() / effort
-        state["period"] = np.array(np.clip(round(period), 1, LONGEST_PERIOD))
+        state["period"] = np.array(sweep_period(self.guide, lag))
 
     def _place_chains(self, positions: Floats, label: Ints) -> None:
         """A chain whose last draw was left out restarts at another draw."""

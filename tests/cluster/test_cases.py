@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import small_lenses
 
 import hpc_lens
 from hpc_lens.cluster.model import ClusterModel, Family, Halo
@@ -88,3 +89,24 @@ def test_a_fitted_extra_error_counts_the_freedom_of_the_sources(source, tmp_path
     run = hpc_lens.sample(model, tmp_path / "run.h5", seed=1, steps=60, **PARAMETRIC)
     assert run.statistics["median"][0] == pytest.approx(noise, rel=0.15)
     assert run.results["best_chi2"] == pytest.approx(2 * (300 - 150), rel=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "seed"), [("perturber", 6), ("pair", 0), ("ridge", 1), ("walls", 1)]
+)
+def test_a_small_lens_matches_its_grid(kind, seed, tmp_path):
+    model = small_lenses.lens(kind, seed)
+    run = hpc_lens.sample(model, tmp_path / "run.h5", seed=1, **PARAMETRIC)
+    truth = small_lenses.truth(model, points=25_000)
+    assert run.converged and truth.effective > 800
+    assert truth.gap(run.chain(flat=True)) < 0.1
+    assert run.results["ln_z"] == pytest.approx(truth.ln_z, abs=0.2)
+
+
+def test_an_unconverged_run_says_what_slows_it(tmp_path):
+    run = hpc_lens.sample(WRONG_MODE, tmp_path / "run.h5", seed=1, steps=20, **PARAMETRIC)
+    assert not any("ridge" in text or "seldom" in text for text in run.summary()["warnings"])
+    run.results.update(step=run.results["step"] / 100, recorded=np.array(10_000))
+    text = " ".join(run.summary()["warnings"])
+    assert "thin curved ridge" in text and "seldom change modes" in text

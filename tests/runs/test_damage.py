@@ -1,6 +1,7 @@
 """Damage to a run file is found and named, and the same command repairs it bit for bit."""
 
 import shutil
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import hpc_lens
 from hpc_lens import open_run
 from hpc_lens.errors import InputError, StoppedError
 from hpc_lens.runtime import runfile, store
+from hpc_lens.runtime.store import Store
 from hpc_lens.sampling import driver
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -246,6 +248,17 @@ def test_every_format_opens_whole_and_resumes(command, copy, kind, version):
     spoil(path, "mcmc/chain", row=1)  # the old steps have gained checksums
     with pytest.raises(InputError, match=r"step 2\."):
         open_run(path)
+
+
+def test_a_stopped_run_of_format_1_can_finish_with_no_more_steps(copy):
+    path = copy("cluster", 1)
+    old = open_run(path)
+    with closing(Store(path)) as store:
+        store.begin(old.header)
+        store.commit(replace(store.checkpoint, status="stopped", results={}, statistics={}))
+    run = hpc_lens.sample(old.model, path, steps=old.steps, workers=1, quiet=True)
+    assert (run.status, run.steps) == ("finished", old.steps)
+    assert run.results["best_chi2"] == pytest.approx(old.results["best_chi2"], abs=0.1)
 
 
 @pytest.fixture(scope="module", params=KINDS)

@@ -39,6 +39,12 @@ def test_many_short_chains_are_compared_as_populations():
         assert diagnostics.describe(chain + 0.5 * drift, np.zeros(1))["rhat"] > 1.015
 
 
+def test_many_walkers_that_hardly_move_count_as_one_draw_each():
+    rng = np.random.default_rng(0)
+    chain = rng.normal(size=(1, 500, 1)) + 0.01 * rng.normal(size=(12, 500, 1))
+    assert diagnostics.describe(chain, np.zeros(1))["ess"] == pytest.approx(500, rel=0.02)
+
+
 def test_a_stuck_parameter_never_converges():
     found = diagnostics.describe(np.ones((100, 4, 1)), np.zeros(1))
     assert diagnostics.shortfall(found, 10) == np.inf
@@ -98,6 +104,7 @@ def test_only_a_pile_draws_the_edge_warning():
 def test_walkers_that_disagree_are_named():
     chain = np.random.default_rng(2).normal(size=(1000, 4, 2))
     chain[:, 0, 1] += 2
-    [warning] = disagreement(["a", "b"], diagnostics.describe(chain, np.zeros(2))["rhat"])
+    [warning] = disagreement(["a", "b"], diagnostics.describe(chain, np.zeros(2))["rhat"], 1000)
     assert "on b (R-hat" in warning
     assert "a (R-hat" not in warning
+    assert warning.endswith("some 30,000 steps")

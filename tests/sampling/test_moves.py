@@ -246,7 +246,9 @@ def test_walkers_cross_a_deep_pass():
 
 def test_walkers_cross_a_slot():
     target, masses = Gap(), stats.norm.sf([0.2, 0.8])
-    assert_mean(target.across(started(target).advance(300).chain)[..., 0] > 0, masses[0] / masses.sum())
+    assert_mean(
+        target.across(started(target).advance(300).chain)[..., 0] > 0, masses[0] / masses.sum()
+    )
 
 
 @pytest.mark.parametrize(("kind", "share"), [(TwoModes, 1.3**4 / (1 + 1.3**4)), (Unlike, 0.75)])

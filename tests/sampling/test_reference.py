@@ -17,7 +17,9 @@ SHIFT = np.full(SIZE, 3 / np.sqrt(SIZE))  # the modes are 6 sigma apart, but 1.3
 
 def round_ones(*centres):
     spread = np.tile(np.eye(len(centres[0])), (len(centres), 1, 1))
-    return Tuning(np.ones(len(centres)), np.array(centres), spread, spread, *np.ones((3, len(centres))))
+    return Tuning(
+        np.ones(len(centres)), np.array(centres), spread, spread, *np.ones((3, len(centres)))
+    )
 
 
 class Pair:
@@ -40,10 +42,14 @@ def test_the_reference_is_scipys_mixture_and_draws_from_it():
     tuning = round_ones([0.0, 0, 0], [1.0, 2, 0])
     tuning = tuning._replace(weight=np.array([1.0, 3.0]), spread=np.linalg.cholesky(shapes))
     reference = Reference(tuning, FLAT[:3])
-    known = [stats.multivariate_t(*own, 3 + FREEDOM) for own in zip(tuning.centre, shapes, strict=True)]
+    known = [
+        stats.multivariate_t(*own, 3 + FREEDOM) for own in zip(tuning.centre, shapes, strict=True)
+    ]
     u, force = np.array([0.5, 1.0, -0.3]), np.zeros(3)
     total, shares = mixture_at(reference.parts, u, force)
-    np.testing.assert_allclose(np.exp(total + shares), [0.25 * known[0].pdf(u), 0.75 * known[1].pdf(u)])
+    np.testing.assert_allclose(
+        np.exp(total + shares), [0.25 * known[0].pdf(u), 0.75 * known[1].pdf(u)]
+    )
     np.testing.assert_allclose(force, differences(lambda u: reference.at(u)[0], u), atol=1e-6)
     theirs = np.vstack([own.rvs(n, rng) for own, n in zip(known, (2000, 6000), strict=True)])
     assert stats.ks_2samp([reference.draw(rng) for _ in theirs], theirs).pvalue.min() > 0.001
@@ -81,7 +87,10 @@ def test_populations_that_disagree_are_objected_to():
     rng = np.random.default_rng(3)
     guide = Guide(round_ones([0.0], [9.0]), np.array([0.0, 1.0]), np.array(1))
     records = np.ones((1000, 4, 6))
-    records[..., 0], records[..., 4:] = rng.random((1000, 4)) < 0.3, rng.normal(0, 0.1, (1000, 4, 2))
+    records[..., 0], records[..., 4:] = (
+        rng.random((1000, 4)) < 0.3,
+        rng.normal(0, 0.1, (1000, 4, 2)),
+    )
     assert not list(verdict.objections(guide, records, 100))
     records[:, 0, 0], records[:, 1, 4:] = 0, records[:, 1, 4:] + 2
     shares, evidence = verdict.objections(guide, records, 100)
@@ -93,8 +102,13 @@ def test_modes_that_no_coordinate_parts_are_told_apart():
     side = rng.random(3000) < 0.5
     draws = rng.standard_normal((3000, SIZE)) + np.where(side, 1, -1)[:, None] * SHIFT
     assert not separate(draws, round_ones(0 * SHIFT), FLAT, draws).any()
-    for tuning, lines in ((round_ones(-SHIFT, SHIFT), draws), (round_ones(0 * SHIFT), draws @ SHIFT)):
-        assert np.corrcoef(separate(draws, tuning, FLAT, lines.reshape(3000, -1)), side)[0, 1] > 0.98
+    for tuning, lines in (
+        (round_ones(-SHIFT, SHIFT), draws),
+        (round_ones(0 * SHIFT), draws @ SHIFT),
+    ):
+        assert (
+            np.corrcoef(separate(draws, tuning, FLAT, lines.reshape(3000, -1)), side)[0, 1] > 0.98
+        )
 
 
 @pytest.mark.parametrize(("shift", "count"), [(0.0, 1), (2.0, 1), (8.0, 2)])

@@ -39,7 +39,9 @@ def lens(kind, seed):
     """
     rng = np.random.default_rng([KINDS.index(kind), seed])
     draw, size = rng.uniform, 2 + seed % 3
-    main = _dpie("main", 0.0, 0.0, draw(900, 1100), draw(5, 12), 900.0, draw(0.2, 0.6), draw(0, 180))
+    main = _dpie(
+        "main", 0.0, 0.0, draw(900, 1100), draw(5, 12), 900.0, draw(0.2, 0.6), draw(0, 180)
+    )
     halos, count, error = [main], rng.integers(1, 3), draw(0.05, 0.2)
     if kind in ("perturber", "pair"):
         state = rng.bit_generator.state
@@ -52,13 +54,20 @@ def lens(kind, seed):
             halos.append(_dpie("b", places[1][0], places[0][1] + 3, 220.0, 0.5, 30.0))
             free = {"a.x": (-40, 40), "b.x": (-40, 40), "b.sigma": (100, 300), "a.y": (-40, 40)}
     elif kind == "ridge":
-        sigma, shape = main.parameters["sigma"], [main.parameters[k] for k in ("ellipticity", "angle")]
+        sigma, shape = (
+            main.parameters["sigma"],
+            [main.parameters[k] for k in ("ellipticity", "angle")],
+        )
         halos = [_dpie(n, 0.0, 0.0, 0.7 * sigma, draw(6, 7), 900.0, *shape) for n in "ab"]
         free = {"a.sigma": (100, 1200), "b.sigma": (100, 1200), "b.r_core": (3, 12), "b.x": (-3, 3)}
         error *= 1 + 2 * (size - 2)
     else:
         error, count = draw(1.0, 2.5), rng.integers(2, 4)
-        free = {"main.sigma": (600, 1400), "main.r_core": (0.5, 30), "main.ellipticity": (0.05, 0.9)}
+        free = {
+            "main.sigma": (600, 1400),
+            "main.r_core": (0.5, 30),
+            "main.ellipticity": (0.05, 0.9),
+        }
         free["main.x"] = (-20, 20)
     families = _observed(halos, rng, count, error)
     for name, bounds in islice(free.items(), size):
@@ -124,7 +133,9 @@ def truth(model, cells=12_000, rounds=12, points=50_000):
         """Points in cells that are chosen by any of these log masses: their ln L and weights."""
         chance = softmax(hopes, axis=1).mean(axis=0)
         chosen = rng.choice(len(grid), points, p=chance)
-        at = grid[chosen, :size] + grid[chosen, size : 2 * size] * rng.uniform(-1, 1, (points, size))
+        at = grid[chosen, :size] + grid[chosen, size : 2 * size] * rng.uniform(
+            -1, 1, (points, size)
+        )
         logs = [likelihood.score(layout.scene(low + (high - low) * x)).log_likelihood for x in at]
         return at, np.array(logs), logs + volumes[chosen] - np.log(points * chance[chosen])
 

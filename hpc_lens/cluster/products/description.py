@@ -25,6 +25,8 @@ TIMING = 0.1
 """Seconds after which no more are started."""
 
 FIXED_LISTED = 20
+ENGINE_RANKS = 128
+"""So many walkers reach the default ESS at the first check of convergence."""
 
 HOW = {
     "sampled": "sampled with the parameters, through the hyperparameters `model_error.*`",
@@ -109,7 +111,16 @@ def _cost(model: ClusterModel, free: int) -> str:
         "posterior's shape, and `run` shows the time left as it samples."
         + " That is without model error, whose gradients cost more."
         * (settled(model, None) != "off")
+        + f" Up to about {useful_ranks(model, seconds)} ranks will shorten a run on the native "
+        f"engine, and {ENGINE_RANKS} on LENSTOOL's."
     )
+
+
+def useful_ranks(model: ClusterModel, seconds: float) -> int:
+    """Each rank's part of the warm-up takes about a second, however many there are. A run takes
+    some 100 gradients for each pair of parameters, single galaxies' apart, within a few times."""
+    shared = sum(not name.startswith("galaxy.") for name in Layout(model).names)
+    return int(2 ** np.clip(np.ceil(np.log2(100 * shared**2 * seconds + 1)), 2, 8)) + 1
 
 
 def _population(population: Population) -> Iterator[str]:

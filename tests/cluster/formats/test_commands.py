@@ -24,6 +24,7 @@ def test_check_lists_what_was_understood(folder, command):
         "nlens leaves out 1 member(s): 6",
         "families with one image, which constrain nothing: 9",
         "ms per gradient",
+        "Up to about 5 ranks",
     ):
         assert words in text
     assert "nothing.par: no such file" in command("check", "nothing.par", status=2)
@@ -40,6 +41,7 @@ def test_check_times_the_gradient_on_this_machine(command, monkeypatch):
     monkeypatch.setattr("hpc_lens.cluster.products.description.process_time", lambda: clock[0])
     text = " ".join(command("check", "model.toml").split())
     assert "12 ms per gradient, or 20 min of one core for 100,000" in text
+    assert "Up to about 257 ranks" in text
     assert clock[0] < 0.15
 
 
