@@ -10,6 +10,7 @@ from hpc_lens.sampling.warp import KNOTS, SPACING, Warp, locate
 
 DEGREE = 4  # of the polynomial that ln(dy / du) is, across the draws
 MARGINALS = 0.3  # the weight of each coordinate's own shape; it is thin valleys that cost steps
+SQUEEZE = 2.0  # the most that ln(dy / du) falls beyond the draws; more would make a wall
 MOST_DRAWS = 1500
 
 
@@ -78,7 +79,24 @@ def _fit(draws: Floats, mode: Ints, columns: Bools) -> Floats | None:
         return value, (((by * slopes)[:, None] @ basis)[:, 0] - pull).ravel()
 
     start, slopes = np.zeros(size * DEGREE), np.ones((len(columns), len(KNOTS)))
-    slopes[columns] = slopes_of(climb(merit, start, 0.3 * np.eye(len(start)), steps=80)[0])
+    fitted = slopes_of(climb(merit, start, 0.3 * np.eye(len(start)), steps=80)[0])
+    slopes[columns] = _continued(fitted, u, low, high)
+    return slopes
+
+
+def _continued(slopes: Floats, u: Floats, low: Floats, high: Floats) -> Floats:
+    """Beyond the draws, y goes on following a bounded parameter as far as it does among them.
+
+    Such a parameter's slope is exp(-u^2 / 2). Without this, a valley turns sharply as it nears the
+    bound, and a walker that strays there stays for thousands of steps.
+    """
+    logs = np.log(Warp.of_slopes(slopes).forward(u)[1])
+    for way, end in ((-1, low), (1, high)):
+        own = way * (u - np.median(u, axis=0)) >= 0
+        bends = own * (np.average(u**2, axis=0, weights=own) - u**2) / 2
+        power = (bends * logs).sum(axis=0) / ((bends**2).sum(axis=0) + 1e-3 * len(u))
+        further = (way * (KNOTS - end[:, None]) > 0) * (end[:, None] ** 2 - KNOTS**2) / 2
+        slopes = slopes * np.exp(np.maximum(power.clip(0, 1)[:, None] * further, -SQUEEZE))
     return slopes
 
 

@@ -19,7 +19,7 @@ from hpc_lens.sampling.reference import Reference, Tuning
 from hpc_lens.sampling.target import Density
 
 MOST_LEAPS, MOST_RUNGS = 300, 16
-FEW_LEAPS = 5  # enough to change a replica's log ratio, or to leave a stiff corner
+FEW_LEAPS = 5  # enough to change a replica's log ratio
 JITTER = 1.6  # step sizes are within this factor of the tuned one
 BLEND = 10.0  # the temperature of the responsibilities that choose a trajectory's metric
 SLUGGISH = 30  # steps of memory, at which sweeps would cost as much as the target's trajectories
@@ -159,7 +159,7 @@ class Ladder:
         length /= JITTER**jitter
         # The more steps a shape calls for, the more stiff corners it has to get in and out of.
         if rng.random() < min(tuning.duration[k] / tuned / 50, 0.25):
-            jitter, length = -1 - rng.exponential(2.0), min(length, FEW_LEAPS)
+            jitter, length = -1 - rng.exponential(2.0), length / 2
         step, leaps = tuned * JITTER**jitter, 1 + int(length * (0.6 + 0.8 * rng.random()))
         leaps, strongest = min(leaps, MOST_LEAPS), tuning.strongest[k] * max(1, 0.7 * tuned / step)
         dynamics = Dynamics(self.reference.parts, beta, tuning.factor[k], float(strongest), step)
