@@ -1,5 +1,7 @@
 # Every target sets up its own environment in .venv first.
-PYTHON ?= python3
+# h5py has no build for a later Python than this.
+VERSION := $(file < .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN = $(abspath $(VENV))/bin
 INSTALL = $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
@@ -39,15 +41,14 @@ image:
 	apptainer build hpc-lens.sif containers/hpc-lens.def
 
 pins: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --upgrade --no-annotate --extra mpi --python-version 3.11 \
+	$(BIN)/uv pip compile --quiet --upgrade --no-annotate --extra mpi --python-version $(VERSION) \
 		--custom-compile-command 'make pins' setup.cfg -o containers/constraints.txt
 
 clean:
 	rm -rf $(VENV) build dist demo
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" \
-		if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c '' || { echo 'Python $(VERSION) is needed: make PYTHON=/path/to/it'; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 

@@ -1,7 +1,5 @@
 """Clusters, as the commands see them."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import compress
@@ -78,7 +76,7 @@ class Cluster(Kind):
         if any(lost := run.results.get("best_lost", ())):
             named = ", ".join(image.id for image in compress(run.model.images, lost))
             yield f"the best fit loses {named}, which chi2 and rms leave out"
-        if not run.converged:
+        if not run.converged and run.settings.moves == "hmc":
             from hpc_lens.sampling.verdict import obstacles
 
             yield from obstacles(run.results)

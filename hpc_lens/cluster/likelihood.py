@@ -41,7 +41,7 @@ class Likelihood:
         self._observed = np.array([(i.x, i.y) for i in self.setup.images], float).reshape(-1, 2)
 
     @classmethod
-    def of_setup(cls, layout: Layout, setup: Setup) -> "Likelihood":
+    def of_setup(cls, layout: Layout, setup: Setup) -> Likelihood:
         """Whose `fit` is what a lensing code should make of this setup of the same masses."""
         layout = copy(layout)
         layout.setup = setup

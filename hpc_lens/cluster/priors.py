@@ -37,7 +37,7 @@ class Prior:
             sqrt(self.low * self.high) if self.kind == "log-uniform" else (self.low + self.high) / 2
         )
 
-    def folded(self, period: float) -> "Prior":
+    def folded(self, period: float) -> Prior:
         """Uniform over one period, if it covers one: the rest holds only copies of the same lens.
 
         A Gaussian half a period wide wraps to within 1.5% of that.

@@ -225,7 +225,7 @@ def short_run(sampler: ClusterSampler, pool: Pool) -> State:
     """Model error that cannot be added is `unfitted`, so that the stated posterior finishes."""
     try:
         return converge(sampler, pool, SHORT_ESS, SHORT_STEPS)
-    except (InputError, np.linalg.LinAlgError):
+    except InputError, np.linalg.LinAlgError:
         if not sampler.starts:
             raise
         return {"unfitted": np.array(True)}

@@ -17,7 +17,7 @@ from hpc_lens.errors import HpcLensError
 
 try:
     from hpc_lens.compile_cache import shared
-except (ImportError, AttributeError):  # this numba has other internals, so its own cache serves
+except ImportError, AttributeError:  # this numba has other internals, so its own cache serves
     SHARED = False
 else:
     SHARED = True

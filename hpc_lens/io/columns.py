@@ -135,6 +135,6 @@ def unit_factor(stated: str, column: Column, place: Place) -> float:
     try:
         with warnings.catch_warnings(action="ignore"):
             return float(Unit(unit[:40]).to(column.unit))
-    except (ValueError, TypeError, ArithmeticError):
+    except ValueError, TypeError, ArithmeticError:
         cause = f"column {quote(column.name)} is in {quote(stated)}, and must be in {column.unit}"
         raise place.error(cause) from None

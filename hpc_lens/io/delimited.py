@@ -127,7 +127,7 @@ def _parse_clean(block: list[str], layout: TableLayout, wanted: list[Column]) ->
                 include_names=[str(i) for i in layout.index.values()],
                 guess=False,
             )
-    except (ValueError, ascii.cparser.CParserError):
+    except ValueError, ascii.cparser.CParserError:
         return None
     if len(rows) != len(block):
         return None

@@ -53,7 +53,7 @@ def as_degrees(word: str, hours: bool) -> float | None:
     with warnings.catch_warnings(action="ignore"):
         try:
             return float(coordinates.Angle(word, unit="hourangle" if hours else "deg").degree)
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             return None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -33,8 +33,6 @@ class Section(BaseModel):
             raise ValueError("a key is given twice, in different letter cases")
         return folded
 
-
-Schema = TypeVar("Schema", bound=BaseModel)
 
 _PART = r"""(?:[\w-]+|"(?:[^"\\]|\\.)*"|'[^']*')"""
 _DOTTED = rf"{_PART}(?:\s*\.\s*{_PART})*"
@@ -73,7 +71,7 @@ class Document:
         found = (self._lines.get(folded[:end]) for end in range(len(keys), 0, -1))
         return Place(self.path, next(filter(None, found), None))
 
-    def parse(self, schema: type[Schema]) -> Schema:
+    def parse[Schema: BaseModel](self, schema: type[Schema]) -> Schema:
         try:
             return schema.model_validate(self.data)
         except ValidationError as invalid:

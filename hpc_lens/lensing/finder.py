@@ -39,7 +39,7 @@ class Images(NamedTuple):
     morse: Ints
     """0 at a minimum of the arrival time, 1 at a saddle, 2 at a maximum."""
 
-    def take(self, rows: np.ndarray) -> "Images":
+    def take(self, rows: np.ndarray) -> Images:
         return Images(*(column[rows] for column in self))
 
 

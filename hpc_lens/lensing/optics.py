@@ -84,11 +84,11 @@ class Optics(Lens):
         rows = np.r_[block : block + 2, block + rays.INCOMING : block + rays.BLOCK, : rays.SOURCE_K]
 
         def ends(points: Floats) -> Floats:
-            return self.shoot(points[0], points[1], k.min())[rows].reshape(2, 6, -1)
+            return self.shoot(points[0], points[1], k.min(keepdims=True))[rows].reshape(2, 6, -1)
 
         return ends, (k_plane - k) / (k_plane - k.min())
 
-    def part(self, chosen: Bools, spline: bool = False) -> "Optics":
+    def part(self, chosen: Bools, spline: bool = False) -> Optics:
         """A lens with the same planes and some of the components. Load a scene before use."""
         part, kept = copy(self), chosen[self.order]
         batches = self.planes.batches.copy()

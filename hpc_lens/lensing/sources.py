@@ -47,7 +47,7 @@ class Observed(NamedTuple):
     mode: int
 
     @classmethod
-    def of(cls, families: Sequence[Sequence[Any]], mode: str) -> "Observed":
+    def of(cls, families: Sequence[Sequence[Any]], mode: str) -> Observed:
         """From families of `engines.protocol.Image`."""
         rows = [(i.x, i.y, i.error_a, i.error_b, i.angle) for family in families for i in family]
         x, y, along, across, angle = np.array(rows, dtype=float).reshape(-1, 5).T

@@ -30,7 +30,7 @@ class Grid(NamedTuple):
     values: Floats
     """(rows along y, columns along x)."""
 
-    def refined(self) -> "Grid":
+    def refined(self) -> Grid:
         """The very same potential, on nodes half as far apart."""
         values = self.values
         for _ in "xy":
@@ -41,7 +41,7 @@ class Grid(NamedTuple):
         half = self.spacing / 2
         return Grid(self.plane, self.origin - ORDER // 2 * half, half, values)
 
-    def merged(self, finer: "Grid") -> "Grid":
+    def merged(self, finer: Grid) -> Grid:
         """The sum with the next finer grid, whose nodes lie among those of `refined`."""
         total = self.refined()
         column, row = np.rint((finer.origin - total.origin) / total.spacing).astype(int)

@@ -167,7 +167,7 @@ def _histogram(
     axes: Axes, values: Floats, span: tuple[float, float], colour: str, titled: bool
 ) -> None:
     counts, edges = np.histogram(values, BINS, span)
-    axes.stairs(counts / max(counts.max(), 1), edges, color=colour)
+    axes.stairs(counts / counts.max(initial=1), edges, color=colour)
     axes.set_ylim(0, 1.08)
     if titled:
         axes.axvspan(*np.percentile(values, [16, 84]), color=colour, alpha=0.15, lw=0)

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from string import ascii_uppercase
-from typing import TypeVar
 
-T = TypeVar("T")
 Meaning = Mapping[str, str]
 """What a number depends on besides its name, such as {"aperture": "within 0.8″"}."""
 
@@ -27,7 +25,7 @@ def qualified(meanings: Mapping[str, Mapping[str, Meaning]]) -> dict[str, dict[s
     }
 
 
-def grouped(items: Iterable[T], alike: Callable[[T, T], bool]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], alike: Callable[[T, T], bool]) -> list[list[T]]:
     """Groups in which every two are alike, in order of appearance."""
     groups: list[list[T]] = []
     for item in items:
@@ -37,7 +35,7 @@ def grouped(items: Iterable[T], alike: Callable[[T, T], bool]) -> list[list[T]]:
     return groups
 
 
-def lettered(
+def lettered[T](
     noun: str, values: Mapping[str, T], alike: Callable[[T, T], bool] = lambda a, b: a == b
 ) -> dict[str, str]:
     """For each run, the noun with a letter that it shares with the runs whose values are alike."""

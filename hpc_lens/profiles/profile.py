@@ -69,9 +69,9 @@ class Profile:
     slopes: Callable[..., tuple[float, ...]] | None = None
     """`slopes(c, x, y, vx, vy)`: the derivatives of v . deflection by each parameter.
     Without it, the engine takes central differences of `field`."""
-    circular: "Profile | None" = None
+    circular: Profile | None = None
     """A faster form, for components whose position is fixed and whose ellipticity is zero."""
-    forms: tuple["Profile", ...] = ()
+    forms: tuple[Profile, ...] = ()
     """The same mass under other parameters, in the order in which LENSTOOL prefers them."""
     reduce: Callable[[Floats, float, float], tuple[float, ...]] | None = None
     """For one of those forms: called like `constants`, it gives the main form's parameters."""

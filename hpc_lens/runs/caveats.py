@@ -20,14 +20,14 @@ class ConvergenceWarning(UserWarning):
     """A product was made from a run that has not converged."""
 
 
-def caveats(run: "Run") -> list[str]:
+def caveats(run: Run) -> list[str]:
     """What a product of this run must say. None holds a user's text, so any format can take it."""
     inherited = run.header.record["model"].get("warnings", ())  # as `second_step` wrote them
     doubted = not run.converged, any(text.endswith("had not converged") for text in inherited)
     return [caveat for caveat, applies in zip(CAVEATS, doubted, strict=True) if applies]
 
 
-def caution(run: "Run") -> list[str]:
+def caution(run: Run) -> list[str]:
     """Warn of the run's caveats at the user's own line, and return them."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("hpc_lens."):

@@ -1,7 +1,5 @@
 """The kinds of lensing, and what each declares. No other module tells them apart."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib import import_module

@@ -73,12 +73,12 @@ class Run:
         """The sampler's last state, overlaid with what it found on finishing."""
 
     @cached_property
-    def for_products(self) -> "Run":
+    def for_products(self) -> Run:
         """The posterior that maps and predictions use: with model error, unless it was opened
         without, or run without."""
         return kind_named(self.kind).variant(self, self.model_error)
 
-    def derived(self, model: Any, sampler: "Sampler", state: Arrays) -> "Run":
+    def derived(self, model: Any, sampler: Sampler, state: Arrays) -> Run:
         """Another posterior of the same data, from what `in_memory.converge` returns."""
         from hpc_lens.sampling.driver import new_header
         from hpc_lens.sampling.in_memory import HeldSteps, within

@@ -1,7 +1,5 @@
 """A run's verdict, parameters and warnings, as plain data and as text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from math import floor, isfinite, log10
 from pathlib import Path

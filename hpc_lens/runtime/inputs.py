@@ -12,10 +12,6 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
 from pathlib import Path
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _calls: ContextVar[tuple[set[Path], ...]] = ContextVar("inputs", default=())
 """The inputs of each guarded call under way, outermost first."""
@@ -36,7 +32,7 @@ def is_input(path: Path) -> bool:
     return path.exists() and any(known.exists() and path.samefile(known) for known in inputs)
 
 
-def guarded(function: Callable[P, T]) -> Callable[P, T]:
+def guarded[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Its inputs are the files that it reads, and those that its arguments were made from."""
 
     @wraps(function)

@@ -19,7 +19,7 @@ from hpc_lens.errors import HpcLensError, InputError
 HEARTBEAT, LEASE = 2.0, 20.0  # seconds
 WIDTH = 320  # of the text, which is always rewritten whole
 
-HELD: dict[Path, "WriterLock"] = {}
+HELD: dict[Path, WriterLock] = {}
 """POSIX locks are not inherited by forked workers, but neither do they exclude their own holder."""
 
 

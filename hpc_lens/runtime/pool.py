@@ -8,13 +8,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from hpc_lens.errors import HpcLensError, InputError
 from hpc_lens.runtime import launcher, mpi, scratch, tasks
 from hpc_lens.runtime.signals import WORK, leave_signals_to_master
-
-T = TypeVar("T")
 
 MAX_WORKERS = 1024
 KEYS = itertools.count()
@@ -30,12 +28,12 @@ class SerialPool:
     def __init__(self) -> None:
         self.keys: list[int] = []
 
-    def share(self, factory: Callable[[], T]) -> tasks.Handle[T]:
+    def share[T](self, factory: Callable[[], T]) -> tasks.Handle[T]:
         self.keys.append(next(KEYS))
         tasks.register((self.keys[-1], factory))
         return tasks.Handle(self.keys[-1])
 
-    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    def map[T](self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return [function(item) for item in items]
 
     def close(self) -> None:
@@ -80,11 +78,11 @@ class LocalPool(SerialPool):
         """A pipe that nothing is written to. Workers end when it closes."""
         self.busy = False
 
-    def share(self, factory: Callable[[], T]) -> tasks.Handle[T]:
+    def share[T](self, factory: Callable[[], T]) -> tasks.Handle[T]:
         self.stop_workers()
         return super().share(factory)
 
-    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    def map[T](self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         from schwimmbad import MultiPool
 
         if self.pool is None:
@@ -159,12 +157,12 @@ class RankPool(SerialPool):
         self.world = mpi.join_world()
         self.size = self.world.size
 
-    def share(self, factory: Callable[[], T]) -> tasks.Handle[T]:
+    def share[T](self, factory: Callable[[], T]) -> tasks.Handle[T]:
         handle = super().share(factory)
         self.world.each(tasks.register, (handle.key, factory))
         return handle
 
-    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    def map[T](self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return self.world.map(tasks.pack(function, item) for item in items)
 
     def close(self) -> None:

@@ -81,7 +81,7 @@ class Checkpoint:
         return buffer.getbuffer()
 
     @classmethod
-    def unpack(cls, payload: bytes | memoryview) -> "Checkpoint":
+    def unpack(cls, payload: bytes | memoryview) -> Checkpoint:
         with np.load(io.BytesIO(payload), allow_pickle=False) as archive:
             checkpoint = cls(**json.loads(archive["progress"].item()))
             for key in archive:
@@ -104,7 +104,7 @@ def row_checksums(rows: np.ndarray, steps: range) -> np.ndarray:
     seed = zlib.crc32(rows.dtype.str.encode())
     flat: Any = np.ascontiguousarray(rows).reshape(len(steps), -1)
     seeds = range(seed + steps.start, seed + steps.stop, steps.step)
-    return np.fromiter(map(zlib.crc32, flat, seeds), np.uint32, len(steps))
+    return np.fromiter(map(zlib.crc32, flat, seeds, strict=True), np.uint32, len(steps))
 
 
 def name_steps(name: str, steps: Ints) -> str:

@@ -7,13 +7,11 @@ import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from hpc_lens.errors import HpcLensError
 from hpc_lens.runtime import scratch
 from hpc_lens.runtime.signals import WORK
-
-T = TypeVar("T")
 
 GRACE = 3.0  # seconds that workers get to end in good order
 GIVING_UP = 1.0  # seconds that a task gets to answer its interruption
@@ -24,7 +22,7 @@ BUILT: dict[tuple[int, int], Any] = {}
 
 
 @dataclass(frozen=True)
-class Handle(Generic[T]):
+class Handle[T]:
     """Stands for an object that each process builds on first use."""
 
     key: int

@@ -56,7 +56,7 @@ def supervise(work: Callable[[], bool], stop: StopRequest, leave: Callable[[], N
         try:
             with WORK:
                 return work()
-        except (GivenUp, Exception):  # libraries turn an interruption into errors of their own
+        except GivenUp, Exception:  # libraries turn an interruption into errors of their own
             if not WORK.given_up:
                 raise
             return False

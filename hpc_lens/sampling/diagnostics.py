@@ -97,6 +97,8 @@ def ess(chains: Floats) -> Floats:
 
 def mean_error(values: Floats) -> float:
     """The standard error of the mean of some (steps, walkers) values."""
+    if values.shape[1] > CROWD:
+        return float(values.mean(axis=0).std(ddof=1) / np.sqrt(values.shape[1]))
     return float(values.std() / np.sqrt(ess(values.T[None])[0])) if values.std() else 0.0
 
 

@@ -11,15 +11,17 @@ from hpc_lens.sampling import verdict
 from hpc_lens.sampling.batching import Batched, Counting
 from hpc_lens.sampling.evidence import Evidence, log_evidence
 from hpc_lens.sampling.protocol import Draws, Pool, Shared, State, stream
+from hpc_lens.sampling.reference import Reference
 from hpc_lens.sampling.search import DISPERSAL, SAMPLING
 from hpc_lens.sampling.target import Target, offset
-from hpc_lens.sampling.tempering import DRAWN, RESTARTED, Guide
+from hpc_lens.sampling.tempering import RESTARTED, Guide
 from hpc_lens.sampling.walking import disperse, score, score_one_turn, walk
 from hpc_lens.sampling.warmup import LEAPS_PER_PIECE, WarmUp
 from hpc_lens.sampling.warp import Warped
 
 WALKERS = 4  # by default; R-hat < 1.01 needs some 200 effective draws of each
 CHAINS = 8  # the fewest in warm-up
+REJECTIONS = 30  # by the engine, after which a walker tries from another's ladder
 RECORDS = 4000  # of sweeps: the most that are kept, or 32 of each walker if that is more
 
 
@@ -71,22 +73,29 @@ class WalkerEnsemble:
 
     def objections(self) -> list[str]:
         """The stretch move has no ladders, so only R-hat can tell whether it mixes."""
-        state = self.state
-        if self.moves == "stretch" or len(state.get("records", ())) < 4:
-            return []
-        return list(verdict.objections(self.warm_up.guide, state["records"], state["restarts"]))
+        return self._doubts() if self.moves == "hmc" and self.stage == "sampling" else []
 
     def evidence(self) -> Evidence | None:
-        records = self.state.get("records", np.zeros((0, 0, DRAWN + 1)))
-        enough = len(records) >= 4 and records[..., DRAWN].sum() >= verdict.RESTARTS
-        return log_evidence(self.state["betas"], records) if enough else None
+        """More steps of the stretch move would not mend a doubtful one, so it then has none."""
+        if "records" not in self.state or (self.moves == "stretch" and self._doubts()):
+            return None
+        return log_evidence(self.state["betas"], self.state["records"])
+
+    def _doubts(self) -> list[str]:
+        records, restarts = self.state.get("records", np.empty(0)), self.state.get("restarts", 0)
+        return list(verdict.objections(self.warm_up.guide, records, int(restarts)))
 
     def _choose_ladders(self) -> None:
         """The populations start in different components where they can, so that they agree on the
-        shares only if the walkers pass between those."""
-        state, homes = self.state, self.state.pop("home")
-        turns = [np.count_nonzero(homes[:chain] == own) for chain, own in enumerate(homes)]
-        chosen = np.resize(np.argsort(turns, kind="stable"), self.walkers)
+        shares only if the walkers pass between those. If there are too many, the ones that the
+        reference feeds least come first: no walker might ever come back to those."""
+        state, homes, density = self.state, self.state.pop("home"), self.density.get()
+        turns = np.array([np.count_nonzero(homes[:n] == own) for n, own in enumerate(homes)])
+        reference, ratios = Reference(self.warm_up.guide.tuning, density.circular), 0.0 * turns
+        for chain in np.flatnonzero(turns == 0):
+            top = state["ladders"][chain, -1]
+            ratios[chain] = density.gradient(top)[0] - reference.at(top)[0]
+        chosen = np.resize(np.lexsort((-ratios, turns)), self.walkers)
         chosen = chosen[np.argsort(homes[chosen], kind="stable")]
         state.update(ladders=state["ladders"][chosen], fresh=np.zeros_like(state["fresh"][chosen]))
 
@@ -107,34 +116,43 @@ class WalkerEnsemble:
 
     def _disperse(self) -> None:
         """Let the walkers settle between the modes, and for the stretch move also part and find
-        the evidence. A walker that the exact density rules out goes on until it does not."""
+        the evidence."""
         state, guide = self.state, self.warm_up.guide
         if "home" in state:
             self._choose_ladders()
         done, stretch = int(state["done"]), self.moves == "stretch"
-        length = ceil(float(state["memory"]) * 3 * (stretch or self.walkers < CHAINS)) + 1
-        length = max(length, stretch * int(guide.period) * max(RECORDS // 4 // self.walkers, 4))
-        count = min(max(length - done, 1), ceil(LEAPS_PER_PIECE / guide.cost()))
+        settled = ceil(float(state["memory"]) * 3 * (stretch or self.walkers < CHAINS)) + 1
+        length = settled + stretch * int(guide.period) * max(RECORDS // 4 // self.walkers, 4)
+        pause = settled if done < settled else max(length, done + 1)
+        steps = range(done, min(pause, done + ceil(LEAPS_PER_PIECE / guide.cost())))
         ladders = enumerate(zip(state["ladders"], state["fresh"], strict=True))
-        steps, state["done"] = range(done, done + count), np.array(done + count)
         tasks = [(stream(self.seed, DISPERSAL, done, w), *own, steps) for w, own in ladders]
-        pool = Batched(self.pool)
-        self._take(pool.map(partial(disperse, self.density, self.guide), tasks))
-        if done + count < length:
-            return
-        walkers, centre = state["ladders"][:, -1], guide.tuning.centre[0]
-        walkers[:] = centre + offset(walkers, centre, self.density.get().circular)
-        scores = pool.map(partial(score, self.density), walkers)
-        log_density, blobs = map(np.array, zip(*scores, strict=True))
-        if len(allowed := np.flatnonzero(log_density > -np.inf)):
-            own = np.resize(allowed, self.walkers)
-            own[allowed] = allowed
-            state.update(walker=walkers[own], log_density=log_density[own], blobs=blobs[own])
+        self._take(Batched(self.pool).map(partial(disperse, self.density, self.guide), tasks))
+        state["done"] = np.array(steps.stop)
+        if steps.stop == settled or (steps.stop > settled and not stretch):
+            del state["records"], state["recorded"], state["restarts"]
+        if steps.stop >= length:
+            self._admit(patient=steps.stop < length + REJECTIONS)
+
+    def _admit(self, patient: bool) -> None:
+        """Each walker starts at the first top of its ladder that the exact density allows. A copy
+        of another walker would not do: the stretch move cannot leave their span."""
+        state, centre = self.state, self.state["centre"][0]
+        tops = state["ladders"][:, -1]
+        tops[:] = centre + offset(tops, centre, self.density.get().circular)
+        waiting = state.get("log_density", np.full(self.walkers, -np.inf)) == -np.inf
+        scores = Batched(self.pool).map(partial(score, self.density), tops[waiting])
+        found = tops[waiting], *map(np.array, zip(*scores, strict=True))
+        for name, values in zip(("walker", "log_density", "blobs"), found, strict=True):
+            state.setdefault(name, values)[waiting] = values
+        allowed = state["log_density"] > -np.inf
+        if allowed.all():
             state.update(phase=np.array(SAMPLING), steps=state.get("steps", np.array(0)))
-            for name in () if stretch else ("records", "recorded", "restarts"):
-                del state[name]
-        elif done > length + 30:
+        elif not (patient or allowed.any()):
             raise EngineError("the engine rejects every model that the warm-up accepts")
+        elif not patient:
+            copies = np.resize(np.flatnonzero(allowed), np.count_nonzero(~allowed))
+            state["ladders"][~allowed] = state["ladders"][copies]
 
     def _sample(self, steps: int) -> Draws:
         import emcee  # it loads scipy.stats, which the workers can do without

@@ -8,16 +8,20 @@ from hpc_lens.arrays import Floats
 from hpc_lens.sampling.diagnostics import mean_error
 from hpc_lens.sampling.tempering import DRAWN, RATIOS, TRIES
 
+LEAST_SWEEPS, LEAST_DRAWS = 4, 30  # of each walker; inside the walls, of all
+
 
 class Evidence(NamedTuple):
     ln_z: float
     error: float
     deviations: Floats
-    """(steps, walkers). The mean of any part is, to first order, how far its own ln Z lies."""
+    """(sweeps, walkers). The mean of any part is, to first order, how far its own ln Z lies."""
 
 
-def log_evidence(betas: Floats, records: Floats) -> Evidence:
-    """From (steps, walkers) records, of which some must have a draw inside the walls."""
+def log_evidence(betas: Floats, records: Floats) -> Evidence | None:
+    """From (sweeps, walkers) records, unless they are too few."""
+    if len(records) < LEAST_SWEEPS or records[..., DRAWN].sum() < LEAST_DRAWS:
+        return None
     gaps, ratios = np.diff(betas), records[..., RATIOS:]
     upward, downward = gaps * ratios[..., :-1], gaps * ratios[..., 1:]
     rises = (np.median(upward, axis=(0, 1)) + np.median(downward, axis=(0, 1))) / 2

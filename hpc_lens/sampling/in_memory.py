@@ -53,7 +53,7 @@ def converge(sampler: Sampler, pool: Pool, ess: float, most_steps: int) -> State
         if draws := sampler.advance(pause - history.steps):
             for name, rows in draws.stored().items():
                 history.arrays[name] = np.concatenate([history.arrays.get(name, rows[:0]), rows])
-            accepted += draws.accepted.sum()
+            accepted += int(draws.accepted.sum())
             converged = rule.is_met(history) and not sampler.objections(history)
     thin = -(-history.steps // KEPT_STEPS)
     return (

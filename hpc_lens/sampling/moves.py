@@ -42,5 +42,5 @@ class TemperedMove(emcee.moves.Move):
             paths, self.ladders = zip(*model.map_fn(self.walk, tasks), strict=True)
             columns = (np.stack(column, axis=1) for column in zip(*paths, strict=True))
             self.ahead = zip(*columns, strict=True)
-        coords, log_prob, blobs, accepted = next(self.ahead)
-        return emcee.State(coords, log_prob=log_prob, blobs=blobs), accepted
+        coords, log_prob, blobs = next(self.ahead)
+        return emcee.State(coords, log_prob, blobs), (coords != state.coords).any(axis=1)

@@ -1,7 +1,7 @@
 """What the driver asks of a sampler, whatever it samples."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,27 +10,24 @@ from hpc_lens.arrays import Bools, Floats
 State = dict[str, np.ndarray]
 """Named numeric arrays, of any shapes: all that a sampler needs to go on."""
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
-
-class Shared(Protocol[T_co]):
+class Shared[T](Protocol):
     """A small picklable handle on an object that each worker holds a copy of."""
 
-    def get(self) -> T_co: ...
+    def get(self) -> T: ...
 
 
 class Pool(Protocol):
     size: int
     """How many tasks run at once."""
 
-    def share(self, factory: Callable[[], T]) -> Shared[T]:
+    def share[T](self, factory: Callable[[], T]) -> Shared[T]:
         """Send a picklable factory to each worker once. The first `get` in a process calls it.
 
         The object's `close`, if it has one, is called when the pool closes.
         """
 
-    def map(self, function: Callable[[Any], T], tasks: Iterable[Any]) -> list[T]:
+    def map[T](self, function: Callable[[Any], T], tasks: Iterable[Any]) -> list[T]:
         """Results in the order of the tasks. A worker's exception is raised here."""
 
 

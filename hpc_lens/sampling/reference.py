@@ -25,11 +25,8 @@ class Tuning(NamedTuple):
     strongest: Floats
     """The longest force, under that metric, that a trajectory heeds in full."""
 
-    def only(self, components: list[int] | Ints) -> "Tuning":
+    def only(self, components: list[int] | Ints) -> Tuning:
         return Tuning(*(entries[components] for entries in self))
-
-    def log_volumes(self) -> Floats:
-        return np.asarray(np.log(np.diagonal(self.spread, axis1=1, axis2=2)).sum(axis=1))
 
 
 @kernel
@@ -71,7 +68,7 @@ class Reference:
         size, weight = len(circular), tuning.weight / tuning.weight.sum()
         self._freedom = nu = size + FREEDOM
         constant = lgamma((nu + size) / 2) - lgamma(nu / 2) - size / 2 * log(nu * pi)
-        log_norm = np.log(weight) - tuning.log_volumes() + constant
+        log_norm = np.log(weight) - np.log(tuning.spread.diagonal(0, 1, 2)).sum(axis=1) + constant
         self.parts = (
             *map(np.ascontiguousarray, (tuning.centre, tuning.spread)),
             log_norm,

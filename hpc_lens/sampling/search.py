@@ -17,7 +17,7 @@ SEARCH, ROUNDS, DISPERSAL, SAMPLING = range(4)  # the phases, and the keys of th
 STARTS, MOST_STARTS = 8, 512
 SCREENED = 1, 1, 16, 64  # draws of the prior, of which the best is a start
 EFFORT = 80_000  # starts x coordinates x (residuals + 60) that are always spent: about a second
-AGREEING, PATIENCE = 3, 64  # starts that must reach the best peak, unless so many have been tried
+AGREEING, FUTILE = 3, 64  # starts that must reach the best peak, unless so many have been tried
 APART = 6.0  # standard deviations, between peaks
 SOFTENINGS = (0.5, 0.15, 0.04)
 ATTEMPTS = 9  # to get inside the walls
@@ -138,7 +138,7 @@ class Search:
             ("ends", "found", "masses"), zip(*results, strict=True), strict=True
         ):
             state[name] = np.concatenate([state[name], values])
-        found, patient = state["found"], len(state["found"]) < max(PATIENCE, 2 * self.least)
+        found, patient = state["found"], len(state["found"]) < max(FUTILE, 2 * self.least)
         if found.max() == -np.inf and not (patient and points is None):
             raise NoStartError(state["ends"])
         # Within one mode, the log density scatters by about sqrt(size / 2).

@@ -38,7 +38,7 @@ class Guide(NamedTuple):
     """The steps from one sweep of the ladder to the next."""
 
     @classmethod
-    def of(cls, state: State) -> "Guide":
+    def of(cls, state: State) -> Guide:
         return cls(Tuning(*map(state.__getitem__, Tuning._fields)), state["betas"], state["period"])
 
     def leaps(self) -> float:
@@ -66,7 +66,7 @@ class Replica(NamedTuple):
     shares: Floats
     """ln p(component | u)."""
     fresh: bool
-    """Whether it has been at the reference since it was last at the target."""
+    """Whether it has been drawn from the reference since it was last at the target."""
 
 
 class Move(NamedTuple):
@@ -141,7 +141,6 @@ class Ladder:
                 self.rungs[0] = self.replica(point_at(self.field, u), True)
                 return tries, True
         self._explore(0, rng)
-        self.rungs[0] = self.rungs[0]._replace(fresh=True)
         return self._tries, False
 
     def _explore(self, rung: int, rng: np.random.Generator) -> Move:

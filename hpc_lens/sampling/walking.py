@@ -37,7 +37,7 @@ def disperse(shared: Shared[Density], guide: Shared[Guide], task: tuple) -> tupl
 def walk(
     shared: Shared[Density], guide: Shared[Guide], seed: int, steps: range, task: tuple
 ) -> tuple:
-    """Consecutive steps of one walker: its positions, log densities, blobs and acceptances; and
+    """Consecutive steps of one walker: its positions, log densities and blobs; and
     then what `disperse` returns.
 
     A costly `exact` density is one more rung, which moves only by swapping with the ladder's top.
@@ -59,5 +59,5 @@ def walk(
                 ladder.rungs[-1] = ladder.replica(here, False)
         if moved:
             u, log_density, blob = top.u, proposed, target.describe(top.u)
-        rows.append((u, log_density, blob, moved))
+        rows.append((u, log_density, blob))
     return tuple(map(np.array, zip(*rows, strict=True))), ladder.saved()

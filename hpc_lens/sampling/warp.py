@@ -38,12 +38,12 @@ class Warp(NamedTuple):
     slopes: Floats
 
     @classmethod
-    def of_slopes(cls, slopes: Floats) -> "Warp":
+    def of_slopes(cls, slopes: Floats) -> Warp:
         y = SPACING * (np.cumsum(slopes, axis=1) - slopes / 2)
         return cls(y - y[:, [len(KNOTS) // 2]], slopes)
 
     @classmethod
-    def none(cls, size: int) -> "Warp":
+    def none(cls, size: int) -> Warp:
         return cls.of_slopes(np.ones((size, len(KNOTS))))
 
     def forward(self, u: Floats) -> tuple[Floats, Floats]:
@@ -57,7 +57,7 @@ class Warp(NamedTuple):
         """u, for one y or rows of them."""
         return self._inverted(y)[0]
 
-    def carry(self, trail: Trail, new: "Warp") -> Trail:
+    def carry(self, trail: Trail, new: Warp) -> Trail:
         """A trail in these coordinates, as it is in another warp's."""
         u, shrink, push, log_jacobian = self._inverted(trail.positions)
         y = new.forward(u)[0]

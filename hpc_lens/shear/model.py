@@ -122,7 +122,7 @@ class ShearModel:
         """`shear`, with NaN under the mask."""
         return np.where(self.seen[:, None], self.shear, np.nan)
 
-    def with_theory(self, theory: Theory) -> "ShearModel":
+    def with_theory(self, theory: Theory) -> ShearModel:
         warnings = self.warnings
         if self.photometric:
             warnings += (

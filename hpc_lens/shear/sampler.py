@@ -34,7 +34,7 @@ _START, _WARM_UP, _SAMPLE, _ANCHOR = range(4)
 
 @dataclass(frozen=True)
 class _Task:
-    worker: Shared["_Worker"]
+    worker: Shared[_Worker]
     index: int
     chain: Chain | None
     phase: int

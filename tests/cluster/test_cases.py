@@ -16,6 +16,7 @@ from hpc_lens.engines.protocol import Image
 from hpc_lens.errors import InputError
 from hpc_lens.runtime.pool import SerialPool
 from hpc_lens.sampling import search
+from hpc_lens.sampling.reference import Tuning
 
 CASES = Path(__file__).parent / "cases"
 WRONG_MODE = hpc_lens.load_model(CASES / "wrong-mode/model.toml")
@@ -107,6 +108,7 @@ def test_a_small_lens_matches_its_grid(kind, seed, tmp_path):
 def test_an_unconverged_run_says_what_slows_it(tmp_path):
     run = hpc_lens.sample(WRONG_MODE, tmp_path / "run.h5", seed=1, steps=20, **PARAMETRIC)
     assert not any("ridge" in text or "seldom" in text for text in run.summary()["warnings"])
-    run.results.update(step=run.results["step"] / 100, recorded=np.array(10_000))
+    twice = {name: np.repeat(run.results[name], 2, axis=0) for name in Tuning._fields}
+    run.results.update(twice, step=twice["step"] / 100, recorded=np.array(10_000))
     text = " ".join(run.summary()["warnings"])
     assert "thin curved ridge" in text and "seldom change modes" in text

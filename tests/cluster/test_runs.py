@@ -171,6 +171,7 @@ def test_the_chain_is_the_same_however_it_is_interrupted(tiny):
     np.testing.assert_equal(whole, chain_in_pieces(tiny, 3, [1, 4, 7], restart=True))
 
 
+@pytest.mark.slow
 def test_an_image_that_no_model_makes_is_named(tiny, tmp_path):
     model = two_parameters(tiny)
     first, *others = model.families

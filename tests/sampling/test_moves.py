@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from hpc_lens.errors import EngineError
 from hpc_lens.runtime.pool import SerialPool
 from hpc_lens.sampling import diagnostics, search, warmup
 from hpc_lens.sampling.ensemble import WalkerEnsemble, walker_count
@@ -275,6 +276,24 @@ def test_modes_that_no_replica_passes_between_are_not_called_converged():
     vars(ensemble).pop("guide")
     ensemble.advance(100)
     assert "the modes are not weighed yet" in ensemble.objections()[0]
+
+
+def test_many_walkers_are_not_called_converged_before_their_ladders_can_be_judged():
+    ensemble = started(TwoModes(), walkers=40)
+    ensemble.advance(1)
+    assert "too few sweeps" in ensemble.objections()[0]
+    assert ensemble.evidence() is None
+
+
+def test_walkers_that_the_exact_density_rejects_start_apart():
+    target = Correlated()
+    target.exact = lambda u: target.smooth(u) if target.known(u)[0] > 0.8 else -np.inf
+    walkers = started(target, "stretch").advance(1).chain[0]
+    assert target.known(walkers)[:, 0].min() > 0.8
+    assert len(np.unique(walkers, axis=0)) == len(walkers)
+    target.exact = lambda u: -np.inf
+    with pytest.raises(EngineError, match="rejects every model"):
+        started(target)
 
 
 def test_the_warm_up_ends_however_badly_the_chains_mix(monkeypatch):

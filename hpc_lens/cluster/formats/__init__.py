@@ -1,7 +1,5 @@
 """Readers and writers between users' files and cluster models."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import TYPE_CHECKING
 

@@ -194,9 +194,13 @@ class ImageCatalogue:
         ids, families = name_images(list(table["id"]), list(table.columns.get("family", ())))
         error_a, error_b, angle = self._errors(table, notes)
         numbers = (column.tolist() for column in (x, y, error_a, error_b, angle))
-        images = map(Image, ids, *numbers, self._magnitudes(table), _pairs(table, "delay"))
+        images = map(
+            Image, ids, *numbers, self._magnitudes(table), _pairs(table, "delay"), strict=True
+        )
         z = table.get("z", 0.0).clip(0).tolist()  # Some mark the unknown with -1.
-        return list(map(Sighting, families, images, z, map(table.place, range(len(table)))))
+        return list(
+            map(Sighting, families, images, z, map(table.place, range(len(table))), strict=True)
+        )
 
     def _errors(self, table: Table, notes: list[str]) -> tuple[Floats, Floats, Floats]:
         zero, common = np.zeros(len(table)), self.error

@@ -13,7 +13,7 @@ from typing import NamedTuple, cast, get_args
 import numpy as np
 
 from hpc_lens.cluster.formats.catalogues import ImageCatalogue, Sighting
-from hpc_lens.cluster.formats.values import Quantity, scaled
+from hpc_lens.cluster.formats.values import scaled
 from hpc_lens.cluster.inert import NOT_USED, without_inert
 from hpc_lens.cluster.model import (
     ClusterModel,
@@ -93,7 +93,7 @@ class Draft:
         omega_x = None if abs(curvature) < 1e-9 else values["omega_x"]
         self.cosmology = replace(Cosmology(**values), omega_x=omega_x)
 
-    def from_kpc(self, radius: Quantity, z: float, place: Place) -> Quantity:
+    def from_kpc[Q: (float, Prior, Value)](self, radius: Q, z: float, place: Place) -> Q:
         """A radius in arcsec, at the starting cosmology."""
         c = self.cosmology
         if (c, z) not in self._scales:

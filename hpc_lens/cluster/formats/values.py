@@ -1,12 +1,9 @@
 """What the readers do to a parameter's value or prior: its unit, its origin and its range."""
 
 from dataclasses import replace
-from typing import TypeVar
 
 from hpc_lens.cluster.priors import Prior, Value
 from hpc_lens.profiles.profile import Parameter
-
-Quantity = TypeVar("Quantity", float, Prior, Value)
 
 
 def is_radius(parameter: Parameter) -> bool:
@@ -14,7 +11,7 @@ def is_radius(parameter: Parameter) -> bool:
     return parameter.unit == "arcsec" and parameter.low == 0
 
 
-def scaled(value: Quantity, factor: float) -> Quantity:
+def scaled[Quantity: (float, Prior, Value)](value: Quantity, factor: float) -> Quantity:
     """A value or its prior in another unit."""
     if not isinstance(value, Prior):
         return value * factor

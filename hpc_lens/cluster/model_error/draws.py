@@ -98,9 +98,9 @@ def whole_lenses(run: Run, count: int) -> tuple[Floats, list[Whole]]:
     if not count:
         return np.empty((0, len(run.names))), wholes
     thetas, spare = run.draws(count), run.draws(1000)
-    for index, theta in enumerate(thetas):
+    for index in range(len(thetas)):
         rng = np.random.default_rng([run.settings.seed or 0, index])
-        whole = realiser(theta, rng)
+        whole = realiser(thetas[index], rng)
         for _ in range(min(ATTEMPTS, attempts)):
             # What the best fit lacks too is named in a warning.
             if not (whole.fit.lost > wholes[0].fit.lost).any():

@@ -31,7 +31,7 @@ class Linear(NamedTuple):
     u: Floats
 
     @classmethod
-    def of(cls, posterior: Posterior, linear: Linearised, variances: Floats) -> "Linear":
+    def of(cls, posterior: Posterior, linear: Linearised, variances: Floats) -> Linear:
         marginal, likelihood = absorb(posterior, linear), posterior.likelihood
         others = [term for term in likelihood.terms if term is not marginal]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,8 +25,7 @@ from hpc_lens.runtime.progress import Progress
 if TYPE_CHECKING:
     from hpc_lens.cluster.model_error.draws import Whole
 
-T = TypeVar("T")
-Origin: TypeAlias = "Ensemble | Run | ClusterModel | AnyPath"
+type Origin = Ensemble | Run | ClusterModel | AnyPath
 
 USUAL_DRAWS, MOST_DRAWS = 100, 10_000
 USUAL_REDSHIFT = 2.0  # of a source
@@ -43,11 +42,11 @@ class Ensemble:
     """(draws, parameters). A plain model has none."""
     converged: bool | None = None
     """Whether the run that they came from has. None for a plain model."""
-    wholes: "Sequence[Whole]" = ()
+    wholes: Sequence[Whole] = ()
     """With model error: each model with the mass that it misses."""
 
     @classmethod
-    def single(cls, model: ClusterModel, theta: Floats) -> "Ensemble":
+    def single(cls, model: ClusterModel, theta: Floats) -> Ensemble:
         """One set of parameters, with no draws."""
         return cls(model, theta, np.empty((0, len(theta))))
 
@@ -63,7 +62,7 @@ class Ensemble:
         """That of a table that is made from them."""
         return {"comments": self.caveats, "model_error": bool(self.wholes)}
 
-    def thinned(self, draws: slice) -> "Ensemble":
+    def thinned(self, draws: slice) -> Ensemble:
         wholes = (*self.wholes[:1], *self.wholes[1:][draws])
         return replace(self, draws=self.draws[draws], wholes=wholes)
 
@@ -131,14 +130,14 @@ class Ensemble:
                 f"and {HIGHEST_REDSHIFT:g}, not {z:g}"
             )
 
-    def each(
+    def each[T](
         self,
-        function: Callable[["Ensemble", Any], T],
+        function: Callable[[Ensemble, Any], T],
         tasks: Sequence[Any],
         label: str,
         workers: int | None = None,
         quiet: bool = True,
-    ) -> Generator[T, None, None]:
+    ) -> Generator[T]:
         """`function(ensemble, task)` for each task in order, from the pool, a few at a time."""
         with (
             open_pool(1 if len(tasks) < 3 else workers) as pool,
@@ -173,7 +172,7 @@ def _same(ensemble: Ensemble) -> Ensemble:
     return ensemble
 
 
-def _call(shared: Any, function: Callable[[Ensemble, Any], T], task: Any) -> T:
+def _call[T](shared: Any, function: Callable[[Ensemble, Any], T], task: Any) -> T:
     return function(shared.get(), task)
 
 

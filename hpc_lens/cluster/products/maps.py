@@ -88,10 +88,10 @@ def _tiles(models: Ensemble, grid: Grid, layers: int) -> list[Tile]:
     centres = models.optics().centres[:2]
     spread = np.ptp(centres, axis=1).prod() if centres.size else 0.0
     area = np.prod(grid.shape) * max(1.0, spread / max((x_max - x_min) * (y_max - y_min), 1e-9))
-    side = np.clip(2.3 * area**0.25, 24, 128)
-    side = max(4, min(side, np.sqrt(MOST_VALUES / (layers * len(models)))))
+    side = float(np.clip(2.3 * area**0.25, 24, 128))
+    side = max(4, min(side, (MOST_VALUES / (layers * len(models))) ** 0.5))
     edges = [np.linspace(0, n, int(np.ceil(n / side)) + 1).astype(int).tolist() for n in grid.shape]
-    rows, columns = (list(map(slice, edge[:-1], edge[1:])) for edge in edges)
+    rows, columns = (list(map(slice, edge[:-1], edge[1:], strict=True)) for edge in edges)
     return [(row, column) for row in rows for column in columns]
 
 

@@ -25,7 +25,7 @@ class Targets(NamedTuple):
     y: Floats
     z: Floats
 
-    def take(self, rows: slice) -> "Targets":
+    def take(self, rows: slice) -> Targets:
         return Targets(self.ids[rows], self.x[rows], self.y[rows], self.z[rows])
 
 

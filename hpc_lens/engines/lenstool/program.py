@@ -61,7 +61,7 @@ def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
         # On Linux, a process that spins ends even if this one is killed first.
         resource.prlimit(process.pid, resource.RLIMIT_CPU, (int(seconds) + 2,) * 2)
         ended = os.pidfd_open(process.pid)
-    except (AttributeError, OSError, ValueError):
+    except AttributeError, OSError, ValueError:
         with suppress(subprocess.TimeoutExpired):
             process.wait(seconds)  # this polls, and so adds up to 50 ms
         return process.returncode

@@ -55,7 +55,8 @@ def grid_catalogue(document: Document, spec: Shear, padding: float) -> Gridded:
     if not min(np.ptp(galaxies.x), np.ptp(galaxies.y)) > 1e-3:
         raise source.error("the galaxies cover no area")
     with blaming(source):
-        radius = max(np.hypot(galaxies.x[p], galaxies.y[p]).max() for p in chunks(members.sum()))
+        parts = chunks(int(members.sum()))
+        radius = max(np.hypot(galaxies.x[p], galaxies.y[p]).max() for p in parts)
         screening.check_radius(projection.angle_from_centre(radius))
     spread = None
     if spec.shape_noise is not None:

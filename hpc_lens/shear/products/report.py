@@ -1,7 +1,6 @@
 """The sections of a shear run's report. Of several runs, the first supplies the maps."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 from scipy.special import chdtrc
@@ -23,7 +22,6 @@ from hpc_lens.shear.products.tables import (
     shear_model,
 )
 
-T = TypeVar("T")
 PANELS = 12
 """In one figure."""
 SAME_BIN = 0.05  # between two mean redshifts
@@ -89,7 +87,7 @@ def _labelled(runs: Mapping[str, Run], label: str, text: str) -> str:
     return f"{label}: {text}" if len(runs) > 1 else text
 
 
-def _batches(items: Sequence[T], size: int = PANELS) -> Iterator[list[T]]:
+def _batches[T](items: Sequence[T], size: int = PANELS) -> Iterator[list[T]]:
     return (list(items[start : start + size]) for start in range(0, len(items), size))
 
 

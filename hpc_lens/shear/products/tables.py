@@ -91,14 +91,14 @@ def band_columns(run: Run) -> dict[str, np.ndarray]:
     return {name: values[shown] for name, values in columns.items()}
 
 
-def band_table(run: Run) -> "Table":
+def band_table(run: Run) -> Table:
     """A row for each band of each spectrum. For a cosmology, the E spectra that it predicts."""
     from astropy.table import Table
 
     return Table(band_columns(run), descriptions=COLUMNS, meta={"title": "Band powers."})
 
 
-def null_tests(run: Run) -> dict[str, "NullTest"]:
+def null_tests(run: Run) -> dict[str, NullTest]:
     """The tests for E power (`EE`), for B power (`BB`) and for parity violation (`EB`)."""
     from hpc_lens.shear.nulls import NullTest, run_null_tests
 
@@ -112,7 +112,7 @@ def null_tests(run: Run) -> dict[str, "NullTest"]:
     return {kind: NullTest(*row) for kind, row in zip(KINDS, rows.tolist(), strict=True)}
 
 
-def null_verdicts(tests: dict[str, "NullTest"]) -> Iterator[str]:
+def null_verdicts(tests: dict[str, NullTest]) -> Iterator[str]:
     for kind, test in tests.items():
         if kind == "EE":
             found = "detected" if test.amplitude > SIGNIFICANT else "not detected"

@@ -191,7 +191,7 @@ def test_measuring_a_galaxy_tightens_it_unless_there_is_a_tolerance(tmp_path):
         chosen = next(g for g in galaxies if g.kinematics), next(g for g in galaxies if g.free)
         columns = [layout.names.index(f"galaxy.{g.id}.sigma") for g in chosen]
         known = {"members.scatter": 20.0, "members.sigma_ratio": 1.1}
-        u = prior.unit(np.array([*map(known.get, layout.names, layout.start)]))
+        u = prior.unit(np.array([*map(known.get, layout.names, layout.start, strict=True)]))
         ends = []
         for u[columns] in (0.0, 1.0):
             ends.append(prior.point(u).theta)

@@ -100,7 +100,7 @@ def test_the_field_may_not_mend_a_lens_that_is_wholly_wrong(tiny):
 
     def log_likelihood(sigma):
         known = {"halo.sigma": sigma, "model_error.amplitude": 0.29, "model_error.large_slope": 0.9}
-        theta = np.array([*map(known.get, layout.names, layout.start)])
+        theta = np.array([*map(known.get, layout.names, layout.start, strict=True)])
         return posterior.likelihood.score(layout.scene(theta)).log_likelihood
 
     assert log_likelihood(750) < log_likelihood(1080) - 100
