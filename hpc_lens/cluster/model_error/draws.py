@@ -106,7 +106,7 @@ def whole_lenses(run: Run, count: int) -> tuple[Floats, list[Whole]]:
             if not (whole.fit.lost > wholes[0].fit.lost).any():
                 break
             attempts -= 1
-            other = realiser(tried := rng.choice(spare), rng)
+            other = realiser(tried := spare[rng.integers(len(spare))], rng)
             if other.fit.lost.sum() < whole.fit.lost.sum():
                 thetas[index], whole = tried, other
         wholes.append(whole)
