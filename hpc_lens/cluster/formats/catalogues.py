@@ -300,7 +300,8 @@ class Objects(NamedTuple):
 
 def read_objects(path: AnyPath, reference: Reference) -> Objects:
     """A list of objects. With no header it is `id ra dec [z]`, or a LENSTOOL image catalogue."""
-    columns = (replace(ID, required=False), *POSITION, REDSHIFT)
+    error = optional("z_error", "z_err", "e_z", "redshift_error")
+    columns = (replace(ID, required=False), *POSITION, REDSHIFT, error)
     table = read_catalogue(path, columns, LENSTOOL_IMAGES, MAX_OBJECTS)
     if not table.named and "z" not in table:
         table = read_catalogue(path, columns, ("id", "ra", "dec", "z"), MAX_OBJECTS)

@@ -71,6 +71,8 @@ class Draft:
     halos: dict[str, Halo] = field(default_factory=dict)
     populations: dict[str, Population] = field(default_factory=dict)
     images: ImageCatalogue = field(default_factory=ImageCatalogue)
+    excluded: dict[str, Place] = field(default_factory=dict)
+    """The ids of images and families to leave out."""
     redshifts: list[Redshift] = field(default_factory=list)
     critical_points: list[CriticalPoint] = field(default_factory=list)
     terms: dict[str, TermData] = field(default_factory=dict)
@@ -131,7 +133,7 @@ class Draft:
         """Take the images, their error or the source mode from the caller instead of the file."""
         if images is not None:
             self.images, self._missing = replace(self.images, path=images), None
-            self.strict = False
+            self.strict, self.excluded = False, {}
             self.redshifts = [redshift._replace(strict=False) for redshift in self.redshifts]
         if error is not None:
             if not 0 < error < math.inf:
@@ -147,7 +149,7 @@ class Draft:
     def finish(self) -> ClusterModel:
         """Read the images, and validate the whole."""
         sightings = self.images.read(self.reference, self.notes)
-        families = () if self._missing else self._families(sightings)
+        families = () if self._missing else self._families(self._kept(sightings))
         model = ClusterModel(
             self.reference or (0.0, 0.0),
             tuple(self.halos.values()),
@@ -212,6 +214,29 @@ class Draft:
             yield
         except ModelError as error:
             raise self._place(error.subject).error(str(error)) from None
+
+    def _kept(self, sightings: list[Sighting]) -> list[Sighting]:
+        """Without those that are excluded. A family that goes takes its redshift with it."""
+        family = {s.image.id: s.family for s in sightings} | {s.family: s.family for s in sightings}
+        for name, place in self.excluded.items():
+            if name not in family:
+                hint = _hint(name, family) or suggest(name, family)
+                raise place.error(f"there is no image or family {quote(name)} to exclude{hint}")
+        kept = [s for s in sightings if self.excluded.keys().isdisjoint((s.image.id, s.family))]
+        if self.excluded:
+            left = {s.family for s in kept}
+            gone = {
+                name: own
+                for name, own in family.items()
+                if name in self.excluded or own not in left
+            }
+            self.redshifts = [
+                z._replace(name=gone.get(z.name, z.name))
+                for z in self.redshifts
+                if z.name not in gone or gone[z.name] in left
+            ]
+            self.notes.append(f"excluded: {listing(self.excluded)}")
+        return kept
 
     def _families(self, sightings: list[Sighting]) -> tuple[Family, ...]:
         groups: dict[str, list[Sighting]] = {}

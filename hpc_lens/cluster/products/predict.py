@@ -92,7 +92,7 @@ def _request(
 
 def _images_in_model(models: Ensemble, task: tuple[Batch, int]) -> list[Floats]:
     """For each source, its images as rows of X to MORSE."""
-    (kind, rows, (_, x, y, z)), index = task
+    (kind, rows, (_, x, y, z, _)), index = task
     optics, source = models.optics(index), np.array([x, y])
     if kind == "families":
         source, z = models.sources(index)[:, rows], models.scene(index).z[rows]
@@ -192,6 +192,7 @@ def _table(
 
     table.meta = models.meta
     notes = table.meta["comments"]
+    notes += targets.unused_errors("images are listed for the redshift z alone")
     for source, track, seen, own in zip(targets.ids, tracks, observed, names, strict=True):
         notes += [f"the model does not make image {i.id}" for i in seen if i.id not in own]
         if 0 not in track.typical[:, MORSE]:  # every source has a first image, which is a minimum

@@ -24,9 +24,15 @@ class Targets(NamedTuple):
     x: Floats
     y: Floats
     z: Floats
+    z_error: Floats | float = 0.0
+    """Gaussian."""
 
     def take(self, rows: slice) -> Targets:
-        return Targets(self.ids[rows], self.x[rows], self.y[rows], self.z[rows])
+        errors = np.broadcast_to(self.z_error, len(self.ids))
+        return Targets(self.ids[rows], self.x[rows], self.y[rows], self.z[rows], errors[rows])
+
+    def unused_errors(self, cause: str) -> list[str]:
+        return [f"z_error is not used: {cause}"] * bool(np.any(self.z_error))
 
 
 Catalogue = Targets | AnyPath
@@ -38,9 +44,10 @@ def as_targets(catalogue: Catalogue, reference: Reference, z: float | None = Non
         ids, table = [str(name) for name in catalogue.ids], None
         if not ids or any(np.shape(a) not in ((), (1,), (len(ids),)) for a in catalogue[1:]):
             raise InputError("targets need one id or more, and an x, a y and a z for each")
-        x, y, own = (np.broadcast_to(np.asarray(a, float), len(ids)) for a in catalogue[1:])
+        x, y, own, error = (np.broadcast_to(np.asarray(a, float), len(ids)) for a in catalogue[1:])
     else:
         ids, x, y, own, table = read_objects(catalogue, reference)
+        error = table.get("z_error", 0.0)
     if z is not None and not np.isnan(own).any():
         cause = "--z stands in for missing redshifts, and every row here has its own"
         raise InputError(cause, None if table is None else table.path)
@@ -48,13 +55,14 @@ def as_targets(catalogue: Catalogue, reference: Reference, z: float | None = Non
     for bad, cause in (
         (np.isnan(own), "there is no redshift; add a column z, or give one for all with --z"),
         ((own <= 0) | (own > HIGHEST_REDSHIFT), f"z must lie between 0 and {HIGHEST_REDSHIFT:g}"),
+        (~((error >= 0) & (error < HIGHEST_REDSHIFT)), "z_error must be zero or a positive number"),
         (~np.isfinite(x + y), "the position is not a number"),
     ):
         if table is not None:
             table.refuse(bad, cause)
         elif bad.any():
             raise InputError(f"{ids[bad.argmax()]}: {cause}")
-    return Targets(ids, x, y, own)
+    return Targets(ids, x, y, own, error)
 
 
 def sky_columns(x: Floats, y: Floats, reference: Reference, prefix: str = "") -> Table:

@@ -25,6 +25,7 @@ class Images(Term):
     @dataclass
     class Table:
         file: str
+        exclude: list[str]
         error: float
         mag_error: float
         extra_error: Value

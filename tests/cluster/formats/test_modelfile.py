@@ -115,3 +115,17 @@ def test_a_second_population_on_the_fundamental_plane(folder):
 def test_a_base_may_not_be_its_own(folder):
     folder.write("new.toml", 'base = "new.toml"')
     assert "line 1: the `base` models lead round in a circle" in folder.refusal("new.toml")
+
+
+@pytest.mark.parametrize("base", ["model.toml", "model.par"])
+def test_images_and_families_are_excluded(folder, base):
+    text = f'base = "{base}"\n[redshifts]\n"2" = [1, 5]\n"3a" = [1, 4]\n[images]\nexclude = '
+    folder.write("new.toml", text + '[2, "3a"]')
+    model = folder.load("new.toml")
+    assert [len(family.images) for family in model.families] == [3, 2, 3]
+    assert [image.id for image in model.families[1].images] == ["3b", "3c"]
+    assert model.families[1].z.high == 4
+    folder.write("new.toml", text + '["3.a"]')
+    refusal = folder.refusal("new.toml")
+    assert "6" in refusal.split("new.toml")[1][:10]
+    assert "to exclude; did you mean" in refusal

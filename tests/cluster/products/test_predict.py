@@ -166,3 +166,21 @@ def test_empty_and_ragged_requests_are_refused(two_planes):
             predict_objects(two_planes, targets)
     with pytest.raises(InputError, match="no candidates"):
         predict_redshifts(two_planes, {})
+
+
+def test_a_redshifts_error_widens_an_objects_intervals(lens_of, tmp_path):
+    from hpc_lens.cluster.priors import Prior
+
+    model = lens_of(("sis", 0.4, {"sigma": Prior("uniform", 500, 1000)}))
+    models = Ensemble(model, np.array([800.0]), np.full((400, 1), 800.0))
+    (path := tmp_path / "objects.csv").write_text("id,x,y,z,z_error\na,20,0,1.5,0.3\nb,20,0,1.5,\n")
+    loose, sharp = predict_objects(models, path)
+    ends = predict_objects(models, Targets(["low", "high"], 20, 0, 1.5 + 0.9945 * np.r_[-0.3, 0.3]))
+    found = [loose["magnification_p16"], loose["magnification_p84"]]
+    assert found == pytest.approx(ends["magnification"], rel=2e-3)
+    assert sharp["magnification_p16"] == sharp["magnification_p84"] == loose["magnification"]
+    for table in predict_objects(model, path), predict_images(model, objects=path):
+        assert any("z_error is not used" in note for note in table.meta["comments"])
+    path.write_text("id,x,y,z,z_error\na,20,0,1.5,-1\n")
+    with pytest.raises(InputError, match=r"2.*z_error must be"):
+        predict_objects(models, path)

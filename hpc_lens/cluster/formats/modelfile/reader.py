@@ -90,6 +90,7 @@ def _read_images(draft: Draft, document: Document, file: Any) -> None:
     table = file.images
     if table.file is not None:
         draft.find_images(partial(document.place("images", "file").file, table.file))
+    draft.excluded |= dict.fromkeys(table.exclude or (), document.place("images", "exclude"))
     for name in "error", "mag_error":
         if (value := getattr(table, name)) is not None:
             if value <= 0:

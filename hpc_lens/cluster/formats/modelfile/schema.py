@@ -175,7 +175,7 @@ class _OwnKeys(Section):
 
 def _checked(hint: Any) -> Any:
     """The type that reads a key which a term declares with this one."""
-    known = {float: Number, priors.Value: Value, sky.Angle: Angle}
+    known = {float: Number, priors.Value: Value, sky.Angle: Angle, list[str]: list[Id]}
     if hint in known:
         return known[hint]
     if get_origin(hint) is Literal:
