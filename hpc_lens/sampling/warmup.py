@@ -28,7 +28,6 @@ PATIENCE = 100_000  # gradients, after which five rounds are enough even if the 
 INDEPENDENT, CHEAP = 40, 15_000
 """Draws that the last round should hold; or three times that, until so many gradients are spent."""
 MOST_KEPT = 4000  # draws of one round
-BENT = 6  # leaps in a trajectory, from which the coordinates are worth straightening
 MOST_WARPED = 120  # coordinates; with more, only the primary ones are
 FIRST_BETAS = np.array([0.0, 0.05, 0.3, 1.0])
 
@@ -139,7 +138,7 @@ class WarmUp:
     def _close_round(self, number: int, length: int, trail: Trail) -> None:
         state, circular, tuning = self.state, self.target.circular, self.guide.tuning
         label, plain = state.pop("label"), len(state["betas"]) == 1
-        if number and self.guide.leaps() > BENT:
+        if number:
             trail, tuning = self._rewarp(trail, tuning, label)
         tuning = reshape(tuning, trail, label, circular)
         centres = tuning.centre[label if plain else tuning.weight.argmax()]
