@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hpc_lens.cluster.products.mocks import example as example
     from hpc_lens.cluster.products.mocks import write_mock as write_mock
     from hpc_lens.cluster.products.objects import predict_objects as predict_objects
+    from hpc_lens.cluster.products.one_lens import Lens as Lens
     from hpc_lens.cluster.products.predict import predict_images as predict_images
     from hpc_lens.cluster.products.redshift import predict_redshifts as predict_redshifts
     from hpc_lens.cluster.products.simulation import simulate as simulate
@@ -64,6 +65,7 @@ _HOMES = {
     "band_table": "shear.products.tables",
     "null_tests": "shear.products.tables",
     "simulate": "cluster.products.simulation",
+    "Lens": "cluster.products.one_lens",
     "Targets": "cluster.products.targets",
 }
 __all__ = list(_HOMES)

@@ -66,6 +66,11 @@ class Ensemble:
         wholes = (*self.wholes[:1], *self.wholes[1:][draws])
         return replace(self, draws=self.draws[draws], wholes=wholes)
 
+    def alone(self, index: int) -> Ensemble:
+        """One of the models, in the place of the best fit."""
+        best, wholes = self.draws[index - 1] if index else self.best, self.wholes[index:][:1]
+        return replace(self, best=best, draws=self.draws[:0], wholes=wholes)
+
     def __len__(self) -> int:
         return 1 + len(self.draws)
 

@@ -47,7 +47,7 @@ def simulate(
     if sources is not None:
         if random:
             raise InputError("give a catalogue of sources or ask for random ones, not both")
-        ids, x, y, z = as_targets(sources, model.reference)
+        ids, x, y, z, _ = as_targets(sources, model.reference)
         if len(set(ids)) < len(ids) or len(ids) > MOST_SOURCES:
             raise InputError(f"the sources need distinct ids, and may be {MOST_SOURCES} at most")
         seen = observing.observe(optics, x, y, z)
