@@ -99,11 +99,7 @@ def wrong_model(kind, seed, model_error):
         model = hpc_lens.load_model(Path(folder, "model.toml"))
         if not model_error:  # as a careful user would
             model = replace(model, extra_error=Prior("uniform", 0.0, 2.0))
-        found = fit(model, 1, 300, model_error=model_error)[0]
-        if "makes every image" in found.get("refused", ""):  # so do as that message says
-            found = fit(replace(model, lost_penalty=100.0), 1, 300, model_error=model_error)[0]
-            found["penalised"] = True
-        return found
+        return fit(model, 1, 300, model_error=model_error)[0]
 
 
 def mocks(folder, first, count=10):
@@ -118,7 +114,6 @@ def mocks(folder, first, count=10):
         runs = scores_in(folder, f"{label}-*")
         seconds = [run["seconds"] for run in runs.values() if run["converged"]]
         show(f"{label} model error: converged", f"{len(seconds)} of {len(runs)}")
-        show("  that needed a lost-image penalty", sum("penalised" in r for r in runs.values()))
         show("  CPU seconds: median, most", np.percentile(seconds, [50, 100]).round(1))
         for name, run in runs.items():
             if not run["converged"]:
@@ -129,7 +124,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=["small", "mocks"])
-    parser.add_argument("--seed", type=int, default=900)
+    parser.add_argument("--seed", type=int, default=1000)
     parser.add_argument("--count", type=int, nargs=1, default=[], help="of each kind")
     asked = parser.parse_args()
     asked.folder.mkdir(parents=True, exist_ok=True)

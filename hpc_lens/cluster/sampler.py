@@ -217,7 +217,8 @@ class ClusterSampler:
         return (
             f"none of {len(ends)} searches found a model within the priors that makes every image. "
             + (f"The nearest loses {named}. " if named else "The nearest misses a critical point. ")
-            + "Check the positions and redshifts, widen the priors, or set a lost-image penalty."
+            + "Check the positions and redshifts, widen the priors, exclude those images, or, with "
+            "no fluxes or delays, set a lost-image penalty."
         )
 
 

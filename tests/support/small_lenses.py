@@ -142,6 +142,7 @@ def truth(model, cells=12_000, rounds=12, points=50_000):
     # The misfit knows no walls, so a first pass looks at the likelihood itself.
     volumes = np.log(2 * grid[:, size : 2 * size]).sum(axis=1)
     at, logs, _ = scattered(promise(grid), 0.3 * promise(grid))
+    logs = logs.clip(min=-1e9)  # it may have lost an image everywhere
     nearby = logs[KDTree(at).query(grid[:, :size], 8)[1]].max(axis=1)
     at, _, logs = scattered(promise(grid), volumes + nearby, volumes + 0.5 * nearby)
     return Truth(np.logaddexp.reduce(logs), low + (high - low) * at, softmax(logs))
