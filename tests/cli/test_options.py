@@ -74,7 +74,7 @@ MODES = [
     ),
     Mode(
         "run model.toml -o out.h5 --seed 1 --ess 50",
-        f"{SAMPLING}; --ess 400; --steps 5; --moves stretch; --max-time 0.000001; {BARE}",
+        f"{SAMPLING}; --ess 1500; --steps 5; --moves stretch; --max-time 0.000001; {BARE}",
         "--engine unheard ! unheard; --moves gibbs ! gibbs",
     ),
     Mode(
