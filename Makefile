@@ -48,7 +48,8 @@ clean:
 	rm -rf $(VENV) build dist demo
 
 $(BIN)/uv:
-	@$(PYTHON) -c '' || { echo 'Python $(VERSION) is needed: make PYTHON=/path/to/it'; exit 1; }
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < tuple(map(int, "$(VERSION)".split("."))))' \
+		|| { echo 'Python $(VERSION) is needed: make PYTHON=/path/to/it'; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
 
