@@ -217,25 +217,24 @@ class Draft:
 
     def _kept(self, sightings: list[Sighting]) -> list[Sighting]:
         """Without those that are excluded. A family that goes takes its redshift with it."""
+        if not self.excluded:
+            return sightings
         family = {s.image.id: s.family for s in sightings} | {s.family: s.family for s in sightings}
         for name, place in self.excluded.items():
             if name not in family:
                 hint = _hint(name, family) or suggest(name, family)
                 raise place.error(f"there is no image or family {quote(name)} to exclude{hint}")
         kept = [s for s in sightings if self.excluded.keys().isdisjoint((s.image.id, s.family))]
-        if self.excluded:
-            left = {s.family for s in kept}
-            gone = {
-                name: own
-                for name, own in family.items()
-                if name in self.excluded or own not in left
-            }
-            self.redshifts = [
-                z._replace(name=gone.get(z.name, z.name))
-                for z in self.redshifts
-                if z.name not in gone or gone[z.name] in left
-            ]
-            self.notes.append(f"excluded: {listing(self.excluded)}")
+        left = {s.family for s in kept}
+        gone = {
+            name: own for name, own in family.items() if name in self.excluded or own not in left
+        }
+        self.redshifts = [
+            z._replace(name=gone.get(z.name, z.name))
+            for z in self.redshifts
+            if z.name not in gone or gone[z.name] in left
+        ]
+        self.notes.append(f"excluded: {listing(self.excluded)}")
         return kept
 
     def _families(self, sightings: list[Sighting]) -> tuple[Family, ...]:

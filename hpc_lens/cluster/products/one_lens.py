@@ -40,20 +40,20 @@ class Lens:
 
     def source(self, places: Places, z: ArrayLike) -> Floats:
         """(2, ...): x and y in the source plane."""
-        return self._rays(places, z)[:2]
+        return self._rays(*self._points(places, z))[:2]
 
     def deflection(self, places: Places, z: ArrayLike) -> Floats:
         """(2, ...): image minus source position, in arcsec."""
-        return self._points(places, z)[:2] - self.source(places, z)
+        points = self._points(places, z)
+        return points[:2] - self._rays(*points)[:2]
 
     def jacobian(self, places: Places, z: ArrayLike) -> Floats:
         """(..., 2, 2): the derivatives of the source's position by the image's."""
-        parts = self._rays(places, z)[2:]
-        return np.moveaxis(parts, 0, -1).reshape(*parts.shape[1:], 2, 2)
+        return self._models.optics(self._index).trace(*self._points(places, z)).jacobian
 
     def magnification(self, places: Places, z: ArrayLike) -> Floats:
         """Its absolute value."""
-        return Distortion(self._rays(places, z)[2:]).magnification()
+        return Distortion(self._rays(*self._points(places, z))[2:]).magnification()
 
     def arrival_time(self, places: Places, z: ArrayLike) -> Floats:
         """In days. Only differences between the images of one source mean anything."""
@@ -66,9 +66,8 @@ class Lens:
         alone = self._models.alone(self._index)
         return predict_images(alone, sources=Targets(numbers, *points), workers=1)
 
-    def _rays(self, places: Places, z: ArrayLike) -> Floats:
-        x, y, redshifts = self._points(places, z)
-        return self._models.optics(self._index).rays(x, y, redshifts).reshape(6, *x.shape)
+    def _rays(self, x: Floats, y: Floats, z: Floats) -> Floats:
+        return self._models.optics(self._index).rays(x, y, z).reshape(6, *x.shape)
 
     def _points(self, places: Places, z: ArrayLike) -> Floats:
         if isinstance(places, SkyCoord):
